@@ -12,6 +12,7 @@ from gradclinic.classroom.settings import Clinic
 from gradclinic.files import write_atomically
 
 VERSION = 1
+GRADER = 2  # 1 had no second try and no retry, so it could fail right work
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Result:
     exercises: list[ExerciseResult] = field(default_factory=list)
     answers: dict[str, str] = field(default_factory=dict)  # a hash of each
     to_review: list[str] = field(default_factory=list)  # grades that were given by hand to an earlier answer
+    grader: int = GRADER
 
 
 def fingerprint(course: Course, assignment: str, student: str) -> str:
@@ -41,7 +43,8 @@ def stored_result(course: Course, assignment: str, student: str) -> Result | Non
         stored = json.loads(_path(course, assignment, student).read_bytes())
         if stored.pop("version") != VERSION:
             return None
-        return Result(**stored | {"exercises": [ExerciseResult(**entry) for entry in stored["exercises"]]})
+        exercises = [ExerciseResult(**entry) for entry in stored["exercises"]]
+        return Result(**{"grader": 1} | stored | {"exercises": exercises})
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
