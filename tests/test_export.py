@@ -27,7 +27,7 @@ def course():
 
 def test_plain_tells_a_zero_from_no_mark(course, capsys):
     assert run("export", "01") == 1
-    assert [[row[3], *row[7:]] for row in rows()] == [
+    assert [[row[3], *row[7:13]] for row in rows()] == [
         ["student_id", "raw_score", "late_submission_penalty", "score", "max_score", "status", "cause"],
         ["007", "9.5", "2.0", "7.5", "10.0", "graded", ""],
         ["al", "0.0", "0.0", "0.0", "10.0", "graded", ""],
@@ -38,11 +38,32 @@ def test_plain_tells_a_zero_from_no_mark(course, capsys):
     assert "Graded: 2. Need marking: 1. Need attention: 1. Missing: 1." in capsys.readouterr().out
 
 
+def test_plain_gives_the_parts_and_says_late(course, capsys):
+    run("export", "01")
+    assert [row[13:] for row in rows()[:4]] == [
+        ["code_score", "written_score", "task_score", "late", "note"],
+        ["8.0", "1.5", "0.0", "late by 12 h", ""],
+        ["0.0", "0.0", "0.0", "", ""],
+        ["", "", "", "", ""],
+    ]
+    assert "Late: 1." in capsys.readouterr().out
+
+
+def test_without_the_secret_marks_are_exported_and_changed_work_is_still_noticed(course):
+    run("export", "--output", "before.csv")
+    (course.root / "secret.key").unlink()
+    run("export")
+    assert rows() == rows("before.csv")
+    (course.submitted(LESSON, "al") / "more.py").touch()
+    run("export")
+    assert [row[11] for row in rows()[1:3]] == ["graded", "needs attention"]
+
+
 def test_plain_agrees_with_nbgraders_own_export_where_there_is_a_mark(course):
     with course.gradebook() as gradebook:
         CsvExportPlugin(to="stock.csv", assignment=[LESSON], student=["007", "al"]).export(gradebook)
     run("export")
-    assert sorted(row[:-2] for row in rows()[:3]) == sorted(rows("stock.csv"))
+    assert sorted(row[:11] for row in rows()[:3]) == sorted(rows("stock.csv"))
 
 
 def test_nbgrader_export_writes_the_same_file(course):
@@ -81,7 +102,7 @@ def test_moodle_gets_each_of_its_keys():
 def test_a_submission_that_is_not_graded_yet_has_no_score_even_off_the_roster():
     hand_in(make_course(), "stranger")
     assert run("export", "01") == 1
-    assert rows()[1][3:-1] == ["stranger", "", "", "", "", "", "", "10.0", "needs attention"]
+    assert rows()[1][3:12] == ["stranger", "", "", "", "", "", "", "10.0", "needs attention"]
 
 
 @pytest.mark.parametrize("form", ["plain", "canvas", "moodle"])

@@ -43,6 +43,15 @@ def test_the_course_exports_and_reports_without_grading(stored, course):
     assert main(["course", "report"]) == 1 and "actor_loss" in Path("report.html").read_text(encoding="utf-8")
 
 
+def test_a_copy_without_the_secret_exports_and_says_what_it_could_not_verify(stored, course, capsys):
+    Path("secret.key").unlink()
+    assert_exports_as_it_did(stored)
+    assert main(["course", "report"]) == 1
+    assert all("cannot be verified" in text for text in (capsys.readouterr().out, Path("report.html").read_text()))
+    (course.submitted(SECOND, "ada") / "timestamp.txt").write_text("2031-01-01 00:00 UTC")
+    assert marks(course, SECOND)["ada"].status == "needs attention"
+
+
 @pytest.mark.sandbox
 def test_the_course_regrades_to_the_same_marks(stored, course):
     def judged():

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import logging
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,20 @@ from typing import Any
 from jupyter_core.paths import jupyter_config_path
 from nbgrader.api import Gradebook
 from nbgrader.coursedir import CourseDirectory
+from sqlalchemy import event
+from sqlalchemy.exc import DBAPIError, IntegrityError
 from traitlets.config.loader import Config, PyFileConfigLoader
 
 from gradclinic.content import Lesson, lessons_in
 from gradclinic.errors import ClinicError, describe
 
 CONFIG, CHECKS, SECRET, RESULTS = "nbgrader_config.py", "checks", "secret.key", "results"
+RECEIVED, REPLACED = "received", "replaced"  # earlier copies of submissions: a hub's, and those of `course import`
 QUIET = logging.Logger("gradclinic", logging.ERROR)  # for nbgrader's classes, which report every step
+
+
+class StorageError(ClinicError):
+    """The gradebook cannot be read or written, so there is no use in going on to the next student."""
 
 
 class Course:
@@ -42,7 +50,23 @@ class Course:
         return cls(CourseDirectory(config=config))
 
     def gradebook(self) -> Gradebook:
-        return Gradebook(self.coursedir.db_url, self.coursedir.course_id)
+        """A failure of the database is a StorageError. Of SQLAlchemy's own errors, nbgrader logs the traceback."""
+
+        def refuse(error: BaseException | None) -> None:
+            if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError):
+                cause = str(error.orig).partition("\n")[0]
+                raise StorageError(
+                    f"Cannot use the gradebook of {self.root}: {cause}. "
+                    "Check the free space and the permissions, and that no other program holds it."
+                ) from error
+
+        try:
+            gradebook = Gradebook(self.coursedir.db_url, self.coursedir.course_id)
+        except DBAPIError as error:
+            refuse(error)
+            raise
+        event.listen(gradebook.engine, "handle_error", lambda context: refuse(context.sqlalchemy_exception))
+        return gradebook
 
     def assignments(self) -> list[str]:
         """The names of the assignments that are lessons."""
@@ -89,6 +113,10 @@ class Course:
 
     def secret_for(self, purpose: str) -> bytes:
         return hmac.digest(self._secret, purpose.encode(), hashlib.sha256)
+
+    @property
+    def has_secret(self) -> bool:
+        return os.access(self.root / SECRET, os.R_OK)
 
     @cached_property
     def _secret(self) -> bytes:

@@ -1,15 +1,35 @@
 """Keeps the gradebook's late penalties up to date, since they depend on manual marks, due dates and extensions."""
 
+from typing import Any
+
+from nbformat import NotebookNode
+from nbgrader.coursedir import CourseDirectory
+from nbgrader.preprocessors import NbGraderPreprocessor
+
 from gradclinic.classroom.course import Course
-from gradclinic.classroom.scores import has_late_policy, penalty_of, submissions_of
+from gradclinic.classroom.handing_in import correct_timestamp
+from gradclinic.classroom.scores import penalty_of, submissions_of
+
+
+class UpdatePenalty(NbGraderPreprocessor):
+    """Runs before the feedback reads the gradebook."""
+
+    def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
+        names = resources["nbgrader"]
+        apply_late_penalties(Course(CourseDirectory(config=self.config)), names["assignment"], only=names["student"])
+        return nb, resources
 
 
 def apply_late_penalties(course: Course, assignment: str, only: str | None = None) -> None:
-    """Writes only what has changed."""
-    if not has_late_policy(course.config):
-        return
     with course.gradebook() as gradebook:
         found = [gradebook.find_submission(assignment, only)] if only else submissions_of(gradebook, assignment)
-        for notebook in (notebook for submission in found for notebook in submission.notebooks):
-            notebook.late_submission_penalty = penalty_of(course.config, notebook)
+        for submission in found:
+            update_penalty(course, submission)
         gradebook.db.commit()
+
+
+def update_penalty(course: Course, submission: Any) -> None:
+    """Of a SubmittedAssignment. The caller commits, which writes only what has changed."""
+    correct_timestamp(course, submission)
+    for notebook in submission.notebooks:
+        notebook.late_submission_penalty = penalty_of(course.config, notebook)

@@ -9,11 +9,13 @@ from typing import Any
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 from nbgrader.apps import api, autogradeapp
-from nbgrader.converters import Autograde, GenerateAssignment, NbGraderException
+from nbgrader.converters import Autograde, GenerateAssignment, GenerateFeedback, NbGraderException
 from nbgrader.preprocessors import ClearSolutions, NbGraderPreprocessor
 
 from gradclinic.classroom.course import Course, is_course
 from gradclinic.classroom.grading import grade
+from gradclinic.classroom.nbgrader_times import read_zones
+from gradclinic.classroom.penalties import UpdatePenalty
 from gradclinic.classroom.settings import Clinic
 from gradclinic.errors import ClinicError
 
@@ -23,6 +25,8 @@ def configure(config: Any) -> None:
     config.GenerateAssignment.preprocessors = [HandOut if step is ClearSolutions else step for step in generating]
     config.Autograde.sanitize_preprocessors = [RequireConsent, *Autograde.sanitize_preprocessors.default()]
     config.GenerateFeedback.post_convert_hook = copy_feedback_for_renamed_files
+    config.GenerateFeedback.preprocessors = [UpdatePenalty, *GenerateFeedback.preprocessors.default()]
+    read_zones(config)
     config.ExportApp.plugin_class = "gradclinic.classroom.lms.export.PlainExport"
     # nbgrader has no setting for this class, and its hooks come too late for a renamed or damaged file.
     api.Autograde = autogradeapp.Autograde = ClinicAutograde

@@ -14,6 +14,7 @@ from nbgrader.preprocessors import SaveAutoGrades
 
 from gradclinic.classroom.course import QUIET, Course
 from gradclinic.classroom.findings import Findings
+from gradclinic.classroom.handing_in import hand_in_of
 from gradclinic.classroom.penalties import apply_late_penalties
 from gradclinic.classroom.reading.files import BOOKKEEPING
 from gradclinic.classroom.results import Result, outdate_result, save_result
@@ -24,18 +25,16 @@ from gradclinic.notebook import answer_to
 def record(course: Course, assignment: str, student: str, fingerprint: str, findings: Findings) -> Result:
     """Manual marks and comments stay as they are."""
     earlier = outdate_result(course, assignment, student)  # if this is killed, the submission counts as not graded
-    try:
-        timestamp = course.coursedir.get_existing_timestamp(str(course.submitted(assignment, student)))
-    except Exception:  # nbgrader raises several kinds
-        cause = "timestamp.txt holds no time. Mend it or remove it."
-        timestamp, findings = None, replace(findings, attention=cause, doubted=[e.name for e in findings.exercises])
+    hand_in = hand_in_of(course, assignment, student, earlier)
+    if hand_in.doubt:
+        findings = replace(findings, attention=hand_in.doubt, doubted=[e.name for e in findings.exercises])
     notebook = _graded_notebook(course, assignment, findings)
     _write_files(course, assignment, student, notebook)
 
     answers = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in findings.sources.items()}
     with course.gradebook() as gradebook, warnings.catch_warnings(action="ignore"):  # SQLAlchemy's, about nbgrader
         gradebook.update_or_create_student(student)
-        gradebook.update_or_create_submission(assignment, student).timestamp = timestamp
+        gradebook.update_or_create_submission(assignment, student).timestamp = hand_in.time
         submitted = gradebook.find_submission_notebook(assignment, assignment, student)
         to_review = [grade.name for grade in submitted.grades if _is_outdated(grade, earlier, answers)]
         gradebook.db.commit()
@@ -45,7 +44,10 @@ def record(course: Course, assignment: str, student: str, fingerprint: str, find
     apply_late_penalties(course, assignment, only=student)
 
     notes = [f"{name}: the answer has changed since it was marked by hand. That mark was kept." for name in to_review]
-    result = Result(fingerprint, findings.attention, findings.repairs + notes, findings.exercises, answers, to_review)
+    repairs = findings.repairs + notes + hand_in.notes
+    result = Result(
+        fingerprint, findings.attention, repairs, findings.exercises, answers, to_review, handed_in=hand_in.history
+    )
     save_result(course, assignment, student, result)
     return result
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -24,18 +26,13 @@ class Result:
     answers: dict[str, str] = field(default_factory=dict)  # a hash of each
     to_review: list[str] = field(default_factory=list)  # grades that were given by hand to an earlier answer
     grader: int = GRADER
+    handed_in: dict[str, str] = field(default_factory=dict)  # a hash of each version of the work, and its first time
+    files: str = field(default="", compare=False)  # the fingerprint without the secret; `save_result` fills it in
 
 
 def fingerprint(course: Course, assignment: str, student: str) -> str:
     """Changes with everything that a mark depends on, except the version of the package."""
-    lesson, folder = course.lesson(assignment), course.submitted(assignment, student)
-    limits = Clinic(config=course.config)
-    digest = hashlib.sha256(f"{course.seed_for(assignment)} {limits.seconds} {limits.memory_mb}".encode())
-    for path in (*sorted(lesson.autograder.glob("*.py")), course.release(assignment)):
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
-    for path, content in files_in(folder):
-        digest.update(ascii(path.relative_to(folder).as_posix()).encode() + hashlib.sha256(content or b"").digest())
-    return digest.hexdigest()
+    return _digest(course.seed_for(assignment), _terms(course, assignment) + _work(course, assignment, student))
 
 
 def stored_result(course: Course, assignment: str, student: str) -> Result | None:
@@ -51,14 +48,30 @@ def stored_result(course: Course, assignment: str, student: str) -> Result | Non
 
 def current_result(course: Course, assignment: str, student: str) -> Result | None:
     """None if the submission has not been graded as it stands now."""
-    result = stored_result(course, assignment, student)
+    return current_results(course, assignment, [student]).get(student)
+
+
+def current_results(course: Course, assignment: str, students: Iterable[str]) -> dict[str, Result]:
+    """Of those who are graded as they stand now. Without the secret, a result that has no `files` is taken on trust."""
+    seed, current = course.seed_for(assignment) if course.has_secret else None, {}
     try:
-        return result if result and result.fingerprint == fingerprint(course, assignment, student) else None
+        terms = _terms(course, assignment)
     except OSError:
-        return None
+        return {}
+    for student in students:
+        if (result := stored_result(course, assignment, student)) and result.fingerprint:
+            with suppress(OSError):
+                expected = result.files if seed is None else result.fingerprint
+                if not expected or expected == _digest(seed, terms + _work(course, assignment, student)):
+                    current[student] = result
+    return current
 
 
 def save_result(course: Course, assignment: str, student: str, result: Result) -> None:
+    if result.fingerprint:
+        state = _terms(course, assignment) + _work(course, assignment, student)
+        is_unchanged = _digest(course.seed_for(assignment), state) == result.fingerprint
+        result = replace(result, files=_digest(None, state) if is_unchanged else "changed while it was graded")
     path = _path(course, assignment, student)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, json.dumps({"version": VERSION, **asdict(result)}, indent=1))
@@ -69,6 +82,28 @@ def outdate_result(course: Course, assignment: str, student: str) -> Result | No
     if earlier := stored_result(course, assignment, student):
         save_result(course, assignment, student, replace(earlier, fingerprint=""))
     return earlier
+
+
+def _terms(course: Course, assignment: str) -> bytes:
+    limits = Clinic(config=course.config)
+    paths = (*sorted(course.lesson(assignment).autograder.glob("*.py")), course.release(assignment))
+    return f"{limits.seconds} {limits.memory_mb}".encode() + b"".join(_hash(path.read_bytes()) for path in paths)
+
+
+def _work(course: Course, assignment: str, student: str) -> bytes:
+    folder = course.submitted(assignment, student)
+    return b"".join(
+        ascii(path.relative_to(folder).as_posix()).encode() + _hash(content or b"")
+        for path, content in files_in(folder)
+    )
+
+
+def _digest(seed: int | None, state: bytes) -> str:
+    return _hash(f"{seed} ".encode() + state).hex()
+
+
+def _hash(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
 
 
 def _path(course: Course, assignment: str, student: str) -> Path:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from nbgrader import api
@@ -90,6 +91,10 @@ def submissions_of(gradebook: api.Gradebook, assignment: str) -> list[Any]:
     return list(gradebook.db.query(submission).filter(submission.assignment_id == entry.id).options(grades))
 
 
+def due_for(submission: Any) -> datetime | None:
+    """With the extension, on which nbgrader fails when there is no due date."""
+    return submission.duedate if submission.assignment.duedate else None
+
+
 def _seconds_late(submission: Any) -> float:
-    """nbgrader fails on an extension when there is no due date."""
-    return float(submission.total_seconds_late) if submission.assignment.duedate else 0.0
+    return float(submission.total_seconds_late) if due_for(submission) else 0.0

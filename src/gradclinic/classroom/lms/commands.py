@@ -1,4 +1,4 @@
-"""`gradclinic course roster`, `import`, `export` and `report`. Each imports what is heavy itself."""
+"""`gradclinic course roster`, `due`, `import`, `export` and `report`. Each imports what is heavy itself."""
 
 import argparse
 from pathlib import Path
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 def add_commands(commands: "argparse._SubParsersAction[Any]") -> None:
     summaries = {
         roster: ("roster", "add or update students from a CSV or xlsx list, also Canvas's or Moodle's"),
+        due: ("due", "set an assignment's due date, in any time zone"),
         import_: ("import", "unpack a Canvas or Moodle bulk download into submitted/"),
         export: ("export", "write the marks as CSV: plain, or for Canvas or Moodle"),
         report: ("report", "write one HTML page: scores, pass rates, misconceptions, who needs attention"),
@@ -24,7 +25,11 @@ def add_commands(commands: "argparse._SubParsersAction[Any]") -> None:
 
     sub[roster].add_argument("file", type=Path, metavar="FILE")
     sub[roster].add_argument("--encoding", help="of a CSV file that is neither Unicode nor Western, such as cp1251")
-    sub[import_].add_argument("assignment", metavar="ASSIGNMENT", help="its number or name, such as 01")
+    for run in (due, import_):
+        sub[run].add_argument("assignment", metavar="ASSIGNMENT", help="its number or name, such as 01")
+    sub[due].add_argument(  # takes an unquoted -05:00, which argparse would read as an option
+        "when", nargs=argparse.REMAINDER, metavar="WHEN", help='such as "2030-02-01 23:59 America/New_York", or "none"'
+    )
     sub[import_].add_argument("zip", type=Path, metavar="ZIP")
     sub[export].add_argument("--format", choices=("plain", "canvas", "moodle"), default="plain", help="default: plain")
     for run, output in ((export, "grades.csv"), (report, "report.html")):
@@ -41,6 +46,36 @@ def roster(arguments: argparse.Namespace) -> int:
     if done.absent:
         more = f" and {len(done.absent) - 10} more" * (len(done.absent) > 10)
         print(f"Not in this file, and kept with their marks: {', '.join(done.absent[:10])}{more}.")
+    return 0
+
+
+def due(arguments: argparse.Namespace) -> int:
+    from gradclinic.classroom.lms.markbook import assignments_named
+    from gradclinic.classroom.penalties import update_penalty
+    from gradclinic.classroom.scores import has_late_policy, score_of, submissions_of
+    from gradclinic.classroom.times import EXAMPLE, in_utc, read_due_date
+
+    if not (text := " ".join(arguments.when).strip()):
+        raise ClinicError(f"Say when it is due, as in {EXAMPLE}.")
+    course, time = _course(), None if text.lower() == "none" else read_due_date(text)
+    [assignment] = assignments_named(course, [arguments.assignment])
+    with course.gradebook() as gradebook:
+        entry, submissions = gradebook.find_assignment(assignment), submissions_of(gradebook, assignment)
+        before, entry.duedate = entry.duedate, time and in_utc(time)
+        for submission in submissions:
+            update_penalty(course, submission)
+        late = sum(bool(score_of(course.config, submission).late) for submission in submissions)
+        gradebook.db.commit()
+    if time:
+        print(f"{assignment} is due on {time:%A %Y-%m-%d %H:%M:%S %Z}, which is {in_utc(time)} UTC.")
+    else:
+        print(f"{assignment} has no due date.")
+    if before:
+        print(f"It was due at {before} UTC.")
+    if submissions:
+        print(f"Late: {late} of {len(submissions)} graded. Feedback that exists is as it was: generate it again.")
+    if time and not has_late_policy(course.config):
+        print("Late work has no penalty. To give one, set c.LateSubmissionPlugin.penalty_method in nbgrader_config.py.")
     return 0
 
 
@@ -117,4 +152,8 @@ def _summarise(book: "Markbook", path: Path) -> int:
         f"Graded: {book.count('graded')}. Need marking: {book.count('needs marking')}. "
         f"Need attention: {book.count('needs attention')}. Missing: {book.count('missing')}."
     )
+    if late := sum(bool(mark.parts and mark.parts.late) for sheet in book.sheets for mark in sheet.marks):
+        print(f"Late: {late}.")
+    for note in book.notes():
+        print(note)
     return int(book.count("needs attention") > 0)

@@ -14,14 +14,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from gradclinic.classroom.course import Course
+from gradclinic.classroom.course import REPLACED, Course
 from gradclinic.classroom.lms.download_names import Label, Matcher, Unmatched, read_label
 from gradclinic.classroom.lms.students import letters_of, load_students
 from gradclinic.classroom.reading.files import BOOKKEEPING, MAX_FILES
 from gradclinic.errors import ClinicError
 from gradclinic.notebook import MAX_MEGABYTES
 
-REPLACED = "replaced"
 MAX_GIGABYTES, MAX_ENTRIES, MAX_DEPTH, MAX_NAME_BYTES = 4, 50_000, 10, 150
 LITTER = {"__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}
 UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, EOFError, OSError, ValueError)

@@ -26,16 +26,19 @@ FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")
 
 
 def plain_rows(book: Markbook) -> Iterator[Row]:
-    yield [*NBGRADER_COLUMNS.split(), "status", "cause"]
+    yield [*NBGRADER_COLUMNS.split(), "status", "cause", "code_score", "written_score", "task_score", "late", "note"]
     for sheet in book.sheets:
         for mark in sheet.marks:
             student = book.students[mark.student]
             scores: Row = [None, None, None]
-            if mark.score is not None:
-                scores = [sheet.raw_scores[student.id], mark.late_penalty, mark.score]
+            details: Row = [None, None, None, ""]
+            if parts := mark.parts:
+                scores = [parts.raw, parts.penalty, parts.total]
+                details = [parts.code, parts.written, parts.task, parts.late]
             times = [str(sheet.duedate or ""), str(mark.timestamp or "")]
             person = [student.id, student.last_name, student.first_name, student.email]
-            yield [sheet.assignment, *times, *person, *scores, mark.max_score, mark.status, mark.cause]
+            standing = [mark.status, mark.cause]
+            yield [sheet.assignment, *times, *person, *scores, mark.max_score, *standing, *details, mark.note]
 
 
 def canvas_rows(book: Markbook) -> Iterator[Row]:
@@ -84,6 +87,8 @@ class PlainExport(ExportPlugin):
         except (ClinicError, OSError) as error:
             app.fail("%s", error)
         self.log.info("Wrote %s", path)
+        for note in book.notes():
+            self.log.warning("%s", note)
         if troubled := book.count("needs attention"):
             self.log.warning("Need attention, and have no score: %d. See the column 'cause'.", troubled)
 

@@ -1,5 +1,6 @@
 """The marks of chosen assignments, with what an export or a report shows beside them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +17,6 @@ class Sheet:
     max_score: float
     duedate: datetime | None
     marks: list[Mark]
-    raw_scores: dict[str, float]  # before late penalties, by student
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Markbook:
 
     def count(self, status: Status) -> int:
         return sum(mark.status == status for sheet in self.sheets for mark in sheet.marks)
+
+    def notes(self) -> list[str]:
+        """What could not be verified, and for how many scores."""
+        counts = Counter(mark.note for sheet in self.sheets for mark in sheet.marks if mark.note)
+        return [f"{note} Scores that this applies to: {count}." for note, count in counts.items()]
 
     def handed_in(self) -> "Markbook":
         """Without the assignments that nobody has handed in yet, unless those are all."""
@@ -49,7 +54,6 @@ def open_markbook(course: Course, names: Sequence[str] = ()) -> Markbook:
         marks = marks_for(course, name)
         with course.gradebook() as gradebook:
             entry = gradebook.find_assignment(name)
-            raw_scores = {submission.student_id: submission.score for submission in entry.submissions}
-            sheets.append(Sheet(name, entry.max_score, entry.duedate, marks, raw_scores))
+            sheets.append(Sheet(name, entry.max_score, entry.duedate, marks))
     strangers = {mark.student: Student(mark.student) for sheet in sheets for mark in sheet.marks}
     return Markbook(sheets, dict(sorted((strangers | load_students(course)).items())))

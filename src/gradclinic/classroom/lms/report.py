@@ -8,6 +8,7 @@ from html import escape
 from gradclinic.classroom.findings import ExerciseResult
 from gradclinic.classroom.lms.markbook import Markbook, Sheet
 from gradclinic.classroom.marks import Mark
+from gradclinic.classroom.scores import Score
 from gradclinic.markup import BLUE, GREEN, GREY, RED, to_html
 
 MAX_BINS, MAX_MESSAGE = 20, 700
@@ -42,6 +43,7 @@ def render_report(book: Markbook, title: str) -> str:
 <title>{escape(title)}: class report</title><style>{STYLE}</style></head>
 <body><h1>{escape(title)}: class report</h1>
 <p>For the teaching staff: this page names students.</p>
+{"".join(f"<p>{escape(note)}</p>" for note in book.notes())}
 {_overview(book)}
 {sections}
 </body></html>
@@ -128,6 +130,11 @@ def _people(book: Markbook, marks: list[Mark]) -> Iterator[str]:
     def who(mark: Mark) -> str:
         return f"{escape(mark.student)} <small><bdi>{escape(book.students[mark.student].name)}</bdi></small>"
 
+    scored = [(mark, mark.parts) for mark in marks if mark.parts]
+    for heading, chosen in (("Late", [pair for pair in scored if pair[1].late]), ("Each student's score", scored)):
+        if chosen:
+            table = _parts_table([(who(mark), parts) for mark, parts in chosen])
+            yield f"<h3>{heading}</h3>{_folded(_students(len(chosen)), table)}"
     yield "<h3>Needs attention</h3>"
     troubled = [[who(mark), _message(mark.cause)] for mark in marks if mark.status == "needs attention"]
     yield _table({"Student": 30, "Why there is no score": 70}, troubled, "<p>Nobody.</p>")
@@ -138,6 +145,14 @@ def _people(book: Markbook, marks: list[Mark]) -> Iterator[str]:
     if repairs:
         table = _table({"Student": 30, "What the grader worked around": 70}, repairs)
         yield f"<h3>Repairs</h3>{_folded(_students(len(repairs)), table)}"
+
+
+def _parts_table(scores: list[tuple[str, Score]]) -> str:
+    fields = {"Code": "code", "Written": "written", "Tasks": "task", "Late penalty": "penalty", "Total": "total"}
+    if not any(score.max_task for _, score in scores):
+        del fields["Tasks"]
+    rows = [[who, *(f"{getattr(score, field):g}" for field in fields.values()), score.late] for who, score in scores]
+    return _table({"Student": 28, **dict.fromkeys(fields, 10), "": 22}, rows)
 
 
 def _table(widths: dict[str, int], rows: list[list[str]], if_empty: str = "") -> str:

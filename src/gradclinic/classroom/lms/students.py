@@ -5,7 +5,6 @@ import unicodedata
 from dataclasses import asdict, dataclass, replace
 
 from nbgrader import api
-from sqlalchemy.exc import SQLAlchemyError
 
 from gradclinic.classroom.course import Course
 from gradclinic.errors import ClinicError
@@ -60,13 +59,9 @@ def save_students(course: Course, students: list[Student]) -> None:
             gradebook.db.add(entry)
             details[student.id] = {field: value for field in IN_DETAILS if (value := getattr(student, field))}
         stored = {"version": VERSION, "students": {key: value for key, value in details.items() if value}}
-        try:
-            gradebook.db.flush()  # whatever the database objects to, it does so before the file changes
-            write_atomically(course.root / DETAILS, json.dumps(stored, indent=1, ensure_ascii=False))
-            gradebook.db.commit()
-        except SQLAlchemyError as error:
-            cause = str(error).partition("\n")[0]
-            raise ClinicError(f"Cannot write the gradebook: {cause}. Stop what is using it, and try again.") from error
+        gradebook.db.flush()  # whatever the database objects to, it does so before the file changes
+        write_atomically(course.root / DETAILS, json.dumps(stored, indent=1, ensure_ascii=False))
+        gradebook.db.commit()
 
 
 def letters_of(text: str) -> str:
