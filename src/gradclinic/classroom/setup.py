@@ -1,5 +1,6 @@
 """Makes a course, and takes lessons into it."""
 
+import logging
 import os
 import re
 import secrets
@@ -11,18 +12,29 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 from nbgrader.converters import GenerateAssignment, NbGraderException
+from tornado.log import app_log
 
 from gradclinic.classroom.course import CHECKS, CONFIG, QUIET, SECRET, Course
 from gradclinic.content import HandedOut, Lesson, built_lessons, lessons_in, packaged_root
-from gradclinic.errors import ClinicError
+from gradclinic.errors import ClinicError, describe
 
 
 def create_course(folder: Path, lessons: list[Lesson] | None = None, exchange: Path | None = None) -> Course:
     folder = folder.expanduser().resolve()
-    if taken := [name for name in (CONFIG, CHECKS, SECRET, "gradebook.db", "source") if (folder / name).exists()]:
+    own = [folder / name for name in (CONFIG, CHECKS, SECRET, "gradebook.db", "source")]
+    if taken := [path.name for path in own if path.exists()]:
         raise ClinicError(
             f"{folder} already has {taken[0]}. Choose a new folder, or run `gradclinic course update` there."
         )
+    try:
+        return _fill(folder, lessons, exchange)
+    except BaseException:  # half a course would stand in the way of the next try
+        for path in filter(Path.exists, own):
+            (shutil.rmtree if path.is_dir() else os.remove)(path)
+        raise
+
+
+def _fill(folder: Path, lessons: list[Lesson] | None, exchange: Path | None) -> Course:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / CHECKS / "autograder").mkdir(parents=True)
     (folder / SECRET).touch(mode=0o600)
@@ -106,9 +118,22 @@ def _keep_points(course: Course, assignment: str, old: NotebookNode, new: Notebo
 
 def _generate(course: Course, assignment: str) -> None:
     course.coursedir.assignment_id = assignment
+    causes: list[BaseException] = []
+
+    def keep_cause(_: logging.LogRecord) -> bool:
+        """nbgrader logs the traceback of the cause, a full disk say, and then raises an error that does not name it."""
+        causes.extend(filter(None, [sys.exception()]))
+        return False
+
     converter = GenerateAssignment(course.coursedir, config=course.config, log=QUIET)
     converter.force = True
+    for log in (QUIET, app_log):
+        log.addFilter(keep_cause)
     try:
         converter.start()
     except NbGraderException as error:
-        raise ClinicError(f"nbgrader could not generate {assignment}: {error}") from None
+        cause = describe([*causes, error][0]).partition("\n")[0]
+        raise ClinicError(f"nbgrader could not generate {assignment}: {cause}") from None
+    finally:
+        for log in (QUIET, app_log):
+            log.removeFilter(keep_cause)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from functools import cache
 from typing import cast
@@ -120,6 +121,9 @@ def _split(text: str, needs_clock: bool) -> tuple[datetime, list[timedelta], lis
 
 def _date_and_clock(text: str, rest: str) -> datetime:
     unreadable = BadTime(f"{text[:80]!r} is not a whole date and time. Write it as in {EXAMPLE}.")
+    if re.fullmatch(r"2\d{3}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{6})?", rest):  # an exchange's; dateutil is slow
+        with suppress(ValueError):
+            return datetime.fromisoformat(rest)
     year_first = re.search(r"(?<![\d:.])\d{4}[-/.](\d\d?)[-/.]\d|\b\d{8}", rest)
     try:
         # dateutil takes what is missing from the default, so two defaults show whether anything is.
