@@ -4,7 +4,6 @@ import pytest
 
 from gradclinic import notebook as reader
 from gradclinic import progress, second_device
-from gradclinic.checking import batch
 from gradclinic.cli import main
 from notebooks import cell, code, load, save
 
@@ -49,8 +48,8 @@ def test_a_loop_that_swallows_interrupts_is_ended(capsys, tmp_path):
     notebook = load("00")
     stubborn = "import time\nwhile True:\n    try: time.sleep(1000)\n    except BaseException: pass"
     cell(notebook, "penalized_loss")["source"] = stubborn + "\ndef penalized_loss(): pass"
-    _, rows, _ = run(capsys, save(notebook, tmp_path / "a.ipynb"), "--timeout", 1)
-    assert "did not finish" in rows["penalized_loss"]["message"]
+    _, rows, warnings = run(capsys, save(notebook, tmp_path / "a.ipynb"), "--timeout", 1)
+    assert rows["penalized_loss"]["state"] == "failed" and "Your code was ended after 8 s" in warnings
 
 
 def test_answers_survive_magics_stripped_metadata_and_deleted_checks(capsys, tmp_path):
@@ -65,14 +64,14 @@ def test_answers_survive_magics_stripped_metadata_and_deleted_checks(capsys, tmp
     _, rows, warnings = run(capsys, save(notebook, tmp_path / "Untitled.ipynb"))
     assert [name for name, row in rows.items() if row["state"] != "passed"] == ["test_estimator"]
     assert "No cell defines `test_estimator`" in rows["test_estimator"]["message"]
-    assert warnings.count("cell ") == 1  # the check that names it
+    assert warnings.count("cell ") == warnings.count("name 'test_estimator' is not defined") == 2  # its two checks
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_encodings_and_line_ends_do_not_matter(tmp_path, encoding):
     clean, other = save(load("01"), tmp_path / "clean.ipynb"), tmp_path / "other.ipynb"
     other.write_text(json.dumps(load("01"), ensure_ascii=False, indent=1), encoding=encoding, newline="\r\n")
-    assert batch.plan(other) == batch.plan(clean)
+    assert reader.read_notebook(other) == reader.read_notebook(clean)
 
 
 @pytest.mark.parametrize(

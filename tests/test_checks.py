@@ -1,13 +1,15 @@
 import random
 import sys
+import time
 import warnings
+from importlib import import_module
 
 import numpy as np
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gradclinic import check, hint, progress, second_device, solution
+from gradclinic import check, devices, hint, progress, second_device, solution
 from gradclinic.cells import definitions, new_namespace, run_cell
 from gradclinic.checking import observing, wire
 from gradclinic.checking.interactive import CheckFailed
@@ -16,6 +18,7 @@ from gradclinic.checking.probing import Mistake, run_test
 from gradclinic.checking.verdict import judge_answer
 from gradclinic.content import find_lesson
 from gradclinic.errors import ClinicError
+from gradclinic.timelimit import Interrupted, time_limit
 
 EXERCISE = "00/penalized_loss"
 STARTER = find_lesson("00").outline().answer_cell("penalized_loss").source
@@ -100,7 +103,8 @@ def test_an_answer_that_only_works_on_the_cpu_is_told_so():
     assert result.devices == {"cpu": True, second_device().name: False} and "passes on cpu" in result.message
 
 
-def test_where_mps_lacks_float64_the_cpus_result_stands(monkeypatch):
+@pytest.fixture
+def mps_without_float64(monkeypatch):
     class WithoutFloat64(TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
             if func is torch.Tensor.double:
@@ -111,8 +115,45 @@ def test_where_mps_lacks_float64_the_cpus_result_stands(monkeypatch):
             super().__enter__()
             return torch.device("mps", 0)
 
-    mock = type("MockMps", (), {"name": "mps:0", "is_gpu": False, "use": lambda self: WithoutFloat64()})()
+    mock = type("MockMps", (), {"name": "mps:0", "is_gpu": False, "note": "", "use": lambda self: WithoutFloat64()})()
     monkeypatch.setattr(observing, "second_device", lambda: mock)
+
+
+def test_where_mps_lacks_float64_a_learners_test_is_not_taken_to_object(mps_without_float64):
+    solution = definitions(find_lesson("01").solution)["test_estimator"]
+    result = judge_answer("01/test_estimator", lambda loss_of, _: (torch.ones(1).double(), solution(loss_of, "cpu")))
+    assert (result.state, result.devices) == ("passed", {"cpu": True}) and "mps:0 lacks" in result.message
+
+
+def test_a_gpu_that_cannot_start_gives_way_to_the_simulated_device(monkeypatch):
+    monkeypatch.setattr(devices, "reported_gpu", lambda: "mtia")  # torch knows the name, and has no driver for it
+    result = judge_answer(EXERCISE, RIGHT)
+    assert result.devices == {"cpu": True, "simulated": True} and "mtia:0 does not work" in result.message
+
+
+def test_a_device_error_is_retried():
+    errors = [RuntimeError("CUDA error: unknown error")]
+
+    def unlucky(weight, *rest):
+        if str(weight.device) != "cpu" and errors:
+            raise errors.pop()
+        return RIGHT(weight, *rest)
+
+    assert judge_answer(EXERCISE, unlucky).state == "passed" and not errors
+
+
+def test_waiting_and_importing_do_not_count_against_the_limit(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    spin = "import time\nend = time.process_time() + 1.5\nwhile time.process_time() < end: pass"
+    (tmp_path / "slow_to_import.py").write_text(spin)
+    with time_limit(0.6):
+        time.sleep(1)
+        import_module("slow_to_import")
+    with pytest.raises(Interrupted), time_limit(0.6):
+        exec(spin)
+
+
+def test_where_mps_lacks_float64_the_cpus_result_stands(mps_without_float64):
     result = judge_answer(EXERCISE, lambda w, x, y, strength: RIGHT(w.double(), x.double(), y.double(), strength))
     assert (result.state, result.devices) == ("passed", {"cpu": True})
     assert "mps:0 lacks" in result.message and "float64" in result.message

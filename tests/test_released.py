@@ -68,6 +68,15 @@ def test_the_course_regrades_to_the_same_marks(stored, course):
         assert gradebook.find_comment("hit_or_miss", SECOND, SECOND, "ada").comment == "Say why."
 
 
+@pytest.mark.sandbox
+def test_grade_keeps_the_stored_results_and_says_once_that_failures_deserve_a_regrade(course, capsys):
+    before = {path: path.read_bytes() for path in course.root.glob("results/*/*.json")}
+    for times in (1, 0):
+        assert main(["course", "grade"]) == 1
+        assert capsys.readouterr().err.count("withheld points from 3 of these submissions") == times
+    assert {path: path.read_bytes() for path in before} == before
+
+
 def test_the_progress_file_is_read_and_added_to(stored):
     folder, exercises = stored / "learner", ["00/penalized_loss", "01/policy_loss", "01/search_loss"]
     assert list(progress.states(folder, exercises).values()) == ["passed", "failed", "not-attempted"]

@@ -3,13 +3,15 @@
 import pickle
 import socket
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from gradclinic.checking import wire
-from gradclinic.classroom.sandbox import client
-from gradclinic.classroom.sandbox.client import NoReply, Sandbox, Terms
+from gradclinic.checking.saved.session import NoReply, Session
+from gradclinic.classroom.sandbox import client, confinement
+from gradclinic.classroom.sandbox.client import Sandbox, Terms
 from gradclinic.classroom.sandbox.confinement import PACKAGE, Unconfinable, import_paths
 from gradclinic.content import find_lesson
 
@@ -36,8 +38,10 @@ def confined(sandboxes):
 def attempt(sandbox, body):
     """What the code returned, or its error."""
     source = "def attempt():\n    import ctypes, os, socket, time\n" + textwrap.indent(textwrap.dedent(body), "    ")
-    job = {"name": "attempt", "sources": [source], "probes": PROBES, "cases": [{}], "seed": 0, "seconds": 5}
-    on_cpu = wire.decode(sandbox.run(wire.encode(job)))[0]
+    with closing(Session(sandbox.connect, 2)) as session:
+        session.begin(probes=PROBES, seed=0, seconds=2, files=None, folder="")
+        assert session.run([source]) == []
+        on_cpu = wire.decode(session.ask(2, observe={"name": "attempt", "cases": "[{}]"}))[0]
     return on_cpu["message"] or on_cpu["records"][0]["value"]
 
 
@@ -95,13 +99,28 @@ def test_nothing_is_left_for_the_next_answer(confined):
     assert attempt(confined, look) == [False] * 5
 
 
-def test_the_runner_cannot_be_opened_or_signalled(confined):
+def test_an_answer_sees_only_its_own_process_and_has_no_rights(confined):
     code = """
-        me = os.readlink("/proc/self")
-        runners = [p for p in os.listdir("/proc") if p.isdigit() and p != me]
-        return [len(runners) > 0, [p for p in runners if os.path.exists(f"/proc/{p}/cwd/.")], os.getppid()]
+        rights = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("CapEff"))
+        return [[p for p in os.listdir("/proc") if p.isdigit()], os.getppid(), int(rights, 16)]
     """
-    assert attempt(confined, code) == [True, [], 0]
+    assert attempt(confined, code) == [["1"], 0, 0]
+
+
+def test_a_thread_can_be_named_through_proc_as_cuda_does(confined):
+    code = "import threading; return open(f'/proc/self/task/{threading.get_native_id()}/comm', 'w', 1).write('cuda\\n')"
+    assert attempt(confined, code) == 5
+
+
+def test_a_gpu_is_hidden_while_simulating(sandboxes, monkeypatch):
+    monkeypatch.setattr(confinement, "gpu_files", lambda: ["/dev/nvidia0"])
+    assert ["/dev/nvidia0" in confinement.bubblewrap((), 1, gpu) for gpu in (True, False)] == [True, False]
+    assert [attempt(sandbox, "return os.environ['CUDA_VISIBLE_DEVICES']") for sandbox in sandboxes] == ["", ""]
+
+
+def test_an_unconfined_answer_does_not_find_the_last_ones_files(sandboxes):
+    attempt(sandboxes[1], "open('helpers.py', 'w').close()")
+    assert attempt(sandboxes[1], "return os.listdir()") == []
 
 
 @pytest.mark.parametrize(
@@ -123,7 +142,7 @@ def test_limits(confined, body, words):
     [
         ("os._exit(0)", "ended the Python process"),
         ("return 'x' * 2**25", "returned over 32 MB"),
-        ("time.sleep(600)", "ended after 15 s"),
+        ("time.sleep(600)", "ended after 11 s"),
     ],
 )
 def test_the_sandbox_outlives_an_answer_that_gives_no_reply(confined, body, words):
@@ -145,13 +164,14 @@ def test_without_bubblewrap_it_refuses_and_names_the_flag(monkeypatch, tmp_path)
 def test_without_nested_namespaces_each_student_gets_a_new_sandbox(monkeypatch):
     real = client.bubblewrap
     # With no /proc, the runner cannot set up a namespace, as on a system that forbids it.
-    monkeypatch.setattr(client, "bubblewrap", lambda *terms: [w.replace("--proc", "--dir") for w in real(*terms)])
+    swaps = {"--proc": "--dir", "CAP_SYS_ADMIN": "CAP_SETUID"}
+    monkeypatch.setattr(client, "bubblewrap", lambda *terms: [swaps.get(word, word) for word in real(*terms)])
     sandbox = Sandbox(Terms(True, (), 5, LIMITS))
     try:
-        attempt(sandbox, "open('left', 'w').close()")
-        assert attempt(sandbox, "return os.path.exists('left')") is True
+        attempt(sandbox, "open('/scratch/left', 'w').close()")
+        assert attempt(sandbox, "return os.path.exists('/scratch/left')") is True
         sandbox.next_submission()
-        assert attempt(sandbox, "return os.path.exists('left')") is False
+        assert attempt(sandbox, "return os.path.exists('/scratch/left')") is False
     finally:
         sandbox.close()
 

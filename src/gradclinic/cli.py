@@ -47,7 +47,7 @@ def start(arguments: argparse.Namespace) -> int:
 
 
 def check(arguments: argparse.Namespace) -> int:
-    from gradclinic.checking import batch
+    from gradclinic.checking.saved import batch
 
     plans = [(name, batch.plan(Path(name))) for name in arguments.notebooks]
     rows = []
@@ -114,7 +114,7 @@ def verify(arguments: argparse.Namespace) -> int:
 
     lessons, device = _chosen(arguments.lessons), second_device()
     if arguments.gpu and not device.is_gpu:
-        raise ClinicError("torch sees no CUDA or MPS device. Without --gpu, the simulated device is used.")
+        raise ClinicError(device.note or "torch sees no CUDA or MPS device. Without --gpu, the simulated one is used.")
     print(f"Verifying on cpu and {device.name}")
     failed = False
     for lesson in lessons:

@@ -4,6 +4,7 @@ import os
 
 GRADING = "NBGRADER_EXECUTION"  # nbgrader's own variable; `gradclinic check` sets it too
 BUILDING = "GRADCLINIC_BUILDING"
+SIMULATE = "GRADCLINIC_SIMULATE"  # chooses the simulated device, even where there is a GPU
 
 
 def grading() -> bool:

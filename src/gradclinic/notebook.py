@@ -22,6 +22,7 @@ class Cell:
     source: str
     tags: frozenset[str]
     nbgrader: dict[str, Any]
+    count: int = 0  # its place in the order in which the kernel ran the cells; 0 if it was not run
 
     @property
     def grade_id(self) -> str:
@@ -86,4 +87,5 @@ def _cell(raw: dict[str, Any]) -> Cell:
         source=text.replace("\r\n", "\n").encode(errors="replace").decode(),  # JSON can hold lone surrogates
         tags=frozenset(map(str, tags if isinstance(tags, list) else ())),
         nbgrader=_section(metadata, "nbgrader"),
+        count=count if isinstance(count := raw.get("execution_count"), int) else 0,
     )

@@ -2,20 +2,17 @@
 
 import io
 import random
-import re
 from contextlib import redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from gradclinic.checking.probing import Mistake, Probe, Record, plain
-from gradclinic.devices import CPU, Device, second_device
+from gradclinic.devices import CPU, MACHINE_ERROR, MPS_LACKS, Device, second_device
 from gradclinic.errors import describe, where
 from gradclinic.isolation import Isolation
 from gradclinic.timelimit import Interrupted, time_limit
-
-MPS_LACKS = re.compile(r"MPS.*(float64|not (currently )?(implemented|support))|not .*implemented for the MPS")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +21,19 @@ class Observation:
     records: list[Record]  # one for each case, up to the first on which the probe had to give up
     mistake: str | None = None  # why it gave up
     message: str = ""
+    note: str = ""  # the device's
 
 
 def observe(probe: Probe, answer: Any, cases: list[Record], seed: int, seconds: float) -> list[Observation]:
     on_cpu = observe_on(CPU, probe, answer, cases, seed, seconds)
     if on_cpu.mistake == "too-slow":
         return [on_cpu]
-    return [on_cpu, observe_on(second_device(), probe, answer, cases, seed, seconds)]
+    for _ in range(2):  # after a device error, the GPU has recovered, or the simulated device takes over
+        device = second_device()
+        on_second = observe_on(device, probe, answer, cases, seed, seconds)
+        if on_cpu.mistake or not MACHINE_ERROR.search(on_second.message):
+            break
+    return [on_cpu, replace(on_second, note=device.note)]
 
 
 def observe_on(

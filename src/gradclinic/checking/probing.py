@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from gradclinic.devices import MACHINE_ERROR, MPS_LACKS
 from gradclinic.errors import describe
 
 # Plain data only: None, bools, numbers, strings, CPU tensors, and lists and dicts of these.
@@ -50,6 +51,8 @@ def run_test(test: Callable[..., object], *arguments: Any) -> Record:
     except AssertionError:
         return {"objected": True, "error": ""}
     except Exception as error:
+        if MPS_LACKS.search(str(error)) or MACHINE_ERROR.search(describe(error)):
+            raise  # the device objected, not the test
         return {"objected": True, "error": describe(error)}
     except BaseException as error:
         if type(error).__name__ != "Failed":  # from `pytest.fail` and `pytest.raises`

@@ -1,6 +1,6 @@
 """The judge's half of a check, and both halves together as a notebook runs them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gradclinic.checking.catalog import find_exercise, find_probe, split_id
@@ -26,6 +26,7 @@ class Verdict:
     devices: dict[str, bool] = field(default_factory=dict)  # where it ran, and whether it passed there
     mistake: str | None = None
     evidence: Record = field(default_factory=dict)  # what the probe saw in the case that failed
+    note: str = ""  # why the simulated device stood in for a GPU
 
 
 def judge_answer(exercise_id: str, answer: Any, seed: int = VISIBLE_SEED, seconds: float = SECONDS) -> Verdict:
@@ -53,21 +54,24 @@ def conclude(
         f"\n{seen.device} lacks something that this code uses, so the CPU's result stands: {seen.message}"
         for seen in lacking
     )
+    stand_in = observations[-1].note
+    note += f"\n{stand_in}" if stand_in else ""
     faults = {seen.device: _first_fault(exercise, cases, seen) for seen in observations if seen not in lacking}
     passed = {device: fault is None for device, fault in faults.items()}
     if all(passed.values()):
-        return Verdict(exercise_id, "passed", f"Passed on {' and '.join(passed)}.{note}", passed)
+        return Verdict(exercise_id, "passed", f"Passed on {' and '.join(passed)}.{note}", passed, note=stand_in)
 
     mistake, evidence = next(filter(None, faults.values()))
     message = str(mistake)
     if passed[CPU.name]:
         message = f"It passes on cpu, but fails on {list(passed)[-1]}. {message}"
-    if untouched:
-        message = (
-            f"Edit `{answer_to(exercise.name)}`, run its cell, then run the check again.\nAs handed out: {message}"
-        )
-        return Verdict(exercise_id, "not-attempted", message, passed, mistake.kind, evidence)
-    return Verdict(exercise_id, "failed", message + note, passed, mistake.kind, evidence)
+    verdict = Verdict(exercise_id, "failed", message + note, passed, mistake.kind, evidence, stand_in)
+    return as_handed_out(verdict) if untouched else verdict
+
+
+def as_handed_out(verdict: Verdict) -> Verdict:
+    advice = f"Edit `{answer_to(verdict.exercise)}`, run its cell, then run the check again."
+    return replace(verdict, state="not-attempted", message=f"{advice}\nAs handed out: {verdict.message}")
 
 
 def _first_fault(exercise: Exercise, cases: list[Record], seen: Observation) -> tuple[Mistake, Record] | None:
@@ -77,6 +81,8 @@ def _first_fault(exercise: Exercise, cases: list[Record], seen: Observation) -> 
                 exercise.judge(case, record)
         except Mistake as mistake:
             return mistake, record
+        except (MemoryError, OSError, ImportError):  # no result can cause these
+            raise
         except Exception as error:
             message = "The result could not be compared. Are its types and shapes those that the exercise names?"
             return Mistake("unexpected-result", f"{message} ({describe(error)})"), {}

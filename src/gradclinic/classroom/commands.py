@@ -76,7 +76,7 @@ def grade(arguments: argparse.Namespace) -> int:
         raise ClinicError("There is nothing under submitted/. Run `nbgrader collect` or `gradclinic course import`.")
 
     troubled = repaired = 0
-    results = grading.grade(course, wanted, arguments.force)
+    results = grading.grade(course, wanted, arguments.force, lambda text: tqdm.write(text, sys.stderr, nolock=True))
     interval = 0.1 if sys.stderr.isatty() else 15
     for assignment, student, result in tqdm(results, total=len(wanted), unit=" submissions", mininterval=interval):
         lines = [f"needs attention: {result.attention}"] if result.attention else result.repairs

@@ -1,86 +1,70 @@
 """Grades one submission: its answers run in the sandbox, and are judged here, outside it."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
-from gradclinic.checking import wire
-from gradclinic.checking.catalog import find_exercise
-from gradclinic.checking.observing import Observation
-from gradclinic.checking.verdict import Verdict, conclude, draw_cases
+from gradclinic.checking.saved.attempts import Outcome, attempt_all
+from gradclinic.checking.saved.session import CannotStart
+from gradclinic.checking.verdict import Verdict
 from gradclinic.classroom import feedback
-from gradclinic.classroom.findings import ExerciseResult, Findings
-from gradclinic.classroom.reading.answers import Answer
-from gradclinic.classroom.reading.submission import read_submission
-from gradclinic.classroom.sandbox.client import NoReply, Sandbox
-from gradclinic.content import Lesson
+from gradclinic.classroom.control import Control
+from gradclinic.classroom.findings import ExerciseResult, Findings, GraderFault
+from gradclinic.classroom.reading.submission import Reading, read_submission
 from gradclinic.notebook import answer_to, read_notebook
 
-MAX_MESSAGE = 2000
 
-
-def examine(sandbox: Sandbox, lesson: Lesson, release: Path, folder: Path, seed: int) -> Findings:
-    assignment = read_notebook(release)
-    reading = read_submission(folder, assignment, lesson.name)
-    if reading.attention:
+def examine(control: Control, release: Path, folder: Path, retried: frozenset[str] | None) -> Findings:
+    """`retried` is None among other submissions. Alone, it names the exercises that were unsure before."""
+    reading = read_submission(folder, read_notebook(release), control.lesson.name, release.parent)
+    if reading.submission is None:
         return Findings(reading.attention)
+    sandbox, session = control.sandbox, control.session(patient=retried is not None)
+    if retried is not None:
+        control.reconsider()
+    times_killed, room = sandbox.times_killed, sandbox.terms.limits["disk_mb"] * 2**20 // 2
     try:
-        best = {n: _best(sandbox, lesson, n, reading.answers[answer_to(n)], seed) for n in assignment.exercises()}
+        outcomes = attempt_all(
+            reading.submission, control.judge, session, lambda: reading.surroundings(room), apart=retried is not None
+        )
+    except CannotStart as error:
+        raise GraderFault(f"It cannot be run: {error}.") from None
     finally:
         sandbox.next_submission()
-    verdicts = {name: verdict for name, (_, verdict) in best.items()}
-    doubted = [name for name, v in verdicts.items() if answer_to(name) in reading.doubts and v.state != "passed"]
+
+    failed = [name for name, outcome in outcomes.items() if outcome.verdict.state != "passed"]
+    unsure = frozenset(name for name, outcome in outcomes.items() if outcome.retry)
+    control.vouch_for(failed)
+    if retried is not None and unsure <= retried:
+        if unsure and sandbox.times_killed > times_killed:
+            raise GraderFault("The sandbox was killed from outside, twice. Is memory short?")
+        if control.prove(unsure):  # else the second device has changed, and the answers must run on the new one
+            control.vouch_for(failed)
+            unsure = frozenset()
+    return replace(_findings(reading, outcomes), unsure=unsure)
+
+
+def _findings(reading: Reading, outcomes: dict[str, Outcome]) -> Findings:
+    verdicts = {name: _worded(outcome) for name, outcome in outcomes.items()}
+    doubts = {
+        name: f"{name} does not pass, but {doubt}."
+        for name, outcome in outcomes.items()
+        if outcome.verdict.state != "passed" and (doubt := outcome.doubt or reading.doubts.get(answer_to(name)))
+    }
+    doubts |= {
+        name: f"{name} is blank, but {reading.doubts[name]}." for name in reading.doubts.keys() & reading.written
+    }
     return Findings(
-        attention=" ".join(f"{name} does not pass, but {reading.doubts[answer_to(name)]}." for name in doubted),
-        repairs=list(dict.fromkeys(reading.repairs + [note for answer, _ in best.values() for note in answer.repairs])),
+        attention=" ".join(doubts.values()),
+        repairs=list(dict.fromkeys(reading.repairs + [note for o in outcomes.values() for note in o.answer.repairs])),
         exercises=[ExerciseResult(name, v.state, v.message, v.mistake, v.devices) for name, v in verdicts.items()],
-        doubted=doubted,
-        sources={answer_to(name): answer.shown for name, (answer, _) in best.items()} | reading.written,
-        outputs={name: feedback.outputs_for(verdict) for name, verdict in verdicts.items()},
+        doubted=list(doubts),
+        sources={answer_to(name): outcome.answer.shown for name, outcome in outcomes.items()} | reading.written,
+        outputs={name: feedback.outputs_for(verdict, doubts.get(name, "")) for name, verdict in verdicts.items()},
     )
 
 
-def _best(sandbox: Sandbox, lesson: Lesson, name: str, versions: list[Answer], seed: int) -> tuple[Answer, Verdict]:
-    """The first version that passes, or else the likeliest."""
-    tried = []
-    for answer in versions:
-        tried.append((answer, _judge(sandbox, lesson, name, answer, seed)))
-        if tried[-1][1].state == "passed":
-            return tried[-1]
-    return tried[0]
-
-
-def _judge(sandbox: Sandbox, lesson: Lesson, name: str, answer: Answer, seed: int) -> Verdict:
-    exercise_id, exercise = f"{lesson.number}/{name}", find_exercise(lesson, name)
-    if answer.trouble:
-        return Verdict(exercise_id, "failed", answer.trouble[:MAX_MESSAGE], mistake="not-runnable")
-    cases = draw_cases(exercise, seed)
-    probes = (lesson.autograder / "probes.py").read_text(encoding="utf-8")
-    job = {"name": answer_to(name), "sources": answer.sources, "probes": probes, "cases": cases, "seed": seed}
-    try:
-        observations = _observations(sandbox.run(wire.encode(job | {"seconds": sandbox.terms.seconds})))
-    except NoReply as silence:
-        observations = [Observation("cpu", [], *silence.args)]
-    verdict = conclude(exercise_id, exercise, cases, observations, untouched=False)
-    if answer.untouched and verdict.state != "passed":
-        verdict = replace(verdict, state="not-attempted", message=f"This is as handed out. {verdict.message}")
-    return replace(verdict, message=verdict.message[:MAX_MESSAGE].encode(errors="replace").decode())
-
-
-def _observations(reply: bytes) -> list[Observation]:
-    """The CPU's, then the second device's unless the CPU's is a failure already."""
-    try:
-        observations = [Observation(**fields) for fields in wire.decode(reply)]
-        devices = " ".join(seen.device for seen in observations)
-        complete = re.fullmatch(r"cpu (simulated|cuda:0)", devices) or (devices == "cpu" and observations[0].mistake)
-        if complete and all(map(_is_well_formed, observations)):
-            return observations
-    except (ValueError, TypeError):
-        pass
-    raise NoReply("unexpected-result", "Your code interfered with the check: what came back is not a result.")
-
-
-def _is_well_formed(seen: Observation) -> bool:
-    named = seen.mistake is None or (re.fullmatch(r"[\w-]{1,60}", seen.mistake) and seen.mistake != "device-lacks")
-    records = isinstance(seen.records, list) and all(isinstance(record, dict) for record in seen.records)
-    return bool(named and records and isinstance(seen.message, str))
+def _worded(outcome: Outcome) -> Verdict:
+    verdict = outcome.verdict
+    if outcome.answer.untouched and verdict.state != "passed":
+        return replace(verdict, state="not-attempted", message=f"This is as handed out. {verdict.message}")
+    return verdict

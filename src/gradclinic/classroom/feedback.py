@@ -1,6 +1,7 @@
 """The outputs of a check cell in the graded notebook: what was wrong, and a picture of the gradients."""
 
 import base64
+from functools import lru_cache
 from typing import Any
 
 from torch import Tensor
@@ -16,15 +17,21 @@ TITLES = {"passed": "Passed", "failed": "Not passed", "not-attempted": "Not atte
 MAX_ROWS = 24
 
 
-def outputs_for(verdict: Verdict) -> list[dict[str, Any]]:
-    bundles = [verdict_card(verdict, TITLES[verdict.state], verdict.message)]
+def outputs_for(verdict: Verdict, doubt: str) -> list[dict[str, Any]]:
+    title = "Not decided by the grader" if doubt else TITLES[verdict.state]
+    bundles = [verdict_card(verdict, title, f"{doubt}\n{verdict.message}".strip())]
     if readings := _readings(verdict.evidence):
-        bundles.append({"image/png": base64.b64encode(as_png(lambda: plot_gradients(readings))).decode()})
+        bundles.append({"image/png": _picture(tuple(readings))})
     outputs: list[dict[str, Any]] = [{"output_type": "display_data", "data": b, "metadata": {}} for b in bundles]
     if verdict.state != "passed":  # an error is what tells nbgrader to withhold the points
-        line = f"{verdict.exercise}: no points."
+        line = f"{verdict.exercise}: {'it is marked by hand' if doubt else 'no points'}."
         outputs.append({"output_type": "error", "ename": "CheckFailed", "evalue": line, "traceback": [line]})
     return outputs
+
+
+@lru_cache(maxsize=256)  # a misconception gives the same gradients for every student who has it
+def _picture(readings: tuple[Reading, ...]) -> str:
+    return base64.b64encode(as_png(lambda: plot_gradients(readings))).decode()
 
 
 def _readings(evidence: Record) -> list[Reading]:

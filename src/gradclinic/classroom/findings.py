@@ -22,6 +22,11 @@ class Findings:
     attention: str = ""
     repairs: list[str] = field(default_factory=list)
     exercises: list[ExerciseResult] = field(default_factory=list)
-    doubted: list[str] = field(default_factory=list)  # failed exercises that are left to the marker
+    doubted: list[str] = field(default_factory=list)  # failed exercises and blank answers that are left to the marker
     sources: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    unsure: frozenset[str] = frozenset()  # exercises that must be run again, alone, before anything is recorded
+
+
+class GraderFault(Exception):
+    """Not the student's doing, so it is not stored: the next run tries again."""

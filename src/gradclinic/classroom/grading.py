@@ -1,25 +1,38 @@
 """Grades a batch. `gradclinic course grade`, `nbgrader autograde` and Formgrader's button all come here."""
 
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from nbgrader.exchange import default as exchange
 
-from gradclinic.classroom.course import RESULTS, Course
-from gradclinic.classroom.findings import Findings
+from gradclinic.classroom.course import RESULTS, Course, StorageError
+from gradclinic.classroom.findings import Findings, GraderFault
 from gradclinic.classroom.penalties import apply_late_penalties
-from gradclinic.classroom.pool import GraderFault, Task, examine_all
+from gradclinic.classroom.pool import Task, examine_all
 from gradclinic.classroom.recording import record
-from gradclinic.classroom.results import Result, current_result, fingerprint, outdate_result
+from gradclinic.classroom.results import GRADER, Result, current_result, fingerprint, outdate_result
 from gradclinic.classroom.sandbox.client import Terms
+from gradclinic.classroom.sandbox.confinement import gpu_files
 from gradclinic.classroom.settings import Clinic
 from gradclinic.content import content_root
 from gradclinic.errors import ClinicError, describe
+from gradclinic.mode import SIMULATE
+
+GPU_WORKERS = 4  # each holds a CUDA context, of some hundred MB
+Graded = Iterator[tuple[str, str, Result]]
 
 
-def grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool = False) -> Iterator[tuple[str, str, Result]]:
+def _warn(notice: str) -> None:
+    print(notice, file=sys.stderr)
+
+
+def grade(
+    course: Course, wanted: Sequence[tuple[str, str]], force: bool = False, notify: Callable[[str], None] = _warn
+) -> Graded:
     """Yields a result for each (assignment, student). What is graded already, and has not changed, is not run again."""
     if os.name != "posix":
         raise ClinicError("Grading needs Linux or macOS, as nbgrader's exchange does. On Windows, use WSL.")
@@ -32,21 +45,23 @@ def grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool = False
     (course.root / RESULTS).mkdir(exist_ok=True)
     try:
         with FileLock(course.root / RESULTS / "grading.lock", timeout=0):
-            yield from _grade(course, wanted, force)
+            yield from _grade(course, wanted, force, cache(notify))  # each notice once, though every worker gives it
     except Timeout:
         raise ClinicError("This course is being graded by another process. Wait until it ends.") from None
 
 
-def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool) -> Iterator[tuple[str, str, Result]]:
-    tasks = []
+def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool, notify: Callable[[str], None]) -> Graded:
+    tasks, older = [], 0
     with course.gradebook() as gradebook:
         entered = {(a.name, submission.student_id) for a in gradebook.assignments for submission in a.submissions}
+    for assignment in {assignment for assignment, _ in entered.intersection(wanted)}:
+        apply_late_penalties(course, assignment)  # a due date or an extension may have changed
     for assignment, student in wanted:
         whole = (assignment, student) in entered and (
             course.autograded(assignment, student) / f"{assignment}.ipynb"
         ).exists()
         if whole and not force and (result := current_result(course, assignment, student)):
-            apply_late_penalties(course, assignment, only=student)  # the due date or an extension may have changed
+            older += result.grader < GRADER and any(exercise.state != "passed" for exercise in result.exercises)
             yield assignment, student, result
             continue
         try:
@@ -57,10 +72,26 @@ def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool) -> It
         paths = course.release(assignment), course.submitted(assignment, student)
         tasks.append(Task(course.lesson(assignment), student, *paths, course.seed_for(assignment), state))
 
+    if older:
+        _advise_regrade(course, older, notify)
     settings = Clinic(config=course.config)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for task, findings in examine_all(tasks, terms_of(course, settings), settings.workers or cores):
+    terms = terms_of(course, settings)
+    for task, findings in examine_all(tasks, terms, settings.workers or _workers(terms), notify):
         yield task.lesson.name, task.student, _settle(course, task, findings)
+
+
+def _advise_regrade(course: Course, count: int, notify: Callable[[str], None]) -> None:
+    if not (said := course.root / RESULTS / "regrade-advised").exists():
+        notify(
+            f"An older grader, which could fail right work, withheld points from {count} of these submissions. "
+            "They deserve a regrade: `gradclinic course grade --force`. Manual marks and comments are kept."
+        )
+        said.touch()
+
+
+def _workers(terms: Terms) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, GPU_WORKERS) if terms.gpu and gpu_files() else cores
 
 
 def _settle(course: Course, task: Task, findings: Findings | GraderFault) -> Result:
@@ -70,6 +101,8 @@ def _settle(course: Course, task: Task, findings: Findings | GraderFault) -> Res
         return Result("", str(findings))
     try:
         return record(course, assignment, task.student, task.fingerprint, findings)
+    except (StorageError, OSError):  # a full disk is the same for everyone
+        raise
     except Exception as error:  # the batch goes on; this one stays not graded
         return Result("", f"Its marks could not be stored: {describe(error)}")
 
@@ -77,4 +110,6 @@ def _settle(course: Course, task: Task, findings: Findings | GraderFault) -> Res
 def terms_of(course: Course, settings: Clinic) -> Terms:
     exchange_root = Path(course.config.Exchange.get("root", exchange.Exchange.root.default_value))
     limits = {"memory_mb": settings.memory_mb, "disk_mb": settings.disk_mb, "processes": settings.processes}
-    return Terms(not settings.unconfined, (course.root, exchange_root, content_root()), settings.seconds, limits)
+    simulate = os.environ.get(SIMULATE) or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    gpu = sys.platform != "darwin" and not simulate  # Metal does not survive a fork
+    return Terms(not settings.unconfined, (course.root, exchange_root, content_root()), settings.seconds, limits, gpu)

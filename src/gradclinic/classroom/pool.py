@@ -1,21 +1,28 @@
-"""Worker processes, each with a sandbox of its own. One that dies costs only the submission that killed it."""
+"""Worker processes, each with a sandbox of its own. What a busy machine could have caused is run again, alone."""
 
 import multiprocessing
 import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gradclinic.classroom.findings import Findings
+from gradclinic.classroom.findings import Findings, GraderFault
 from gradclinic.classroom.sandbox.client import Sandbox, Terms
 from gradclinic.classroom.sandbox.confinement import Unconfinable
 from gradclinic.content import Lesson
 from gradclinic.errors import describe
+
+if TYPE_CHECKING:
+    from gradclinic.classroom.control import Control
+
+MAX_TRIES_ALONE = 3
+Report = tuple[Findings | GraderFault, list[str]]  # with what the instructor must be told
 
 
 @dataclass(frozen=True)
@@ -26,35 +33,56 @@ class Task:
     folder: Path
     seed: int
     fingerprint: str
+    retried: frozenset[str] | None = None  # the exercises that were unsure, once it has to run alone
+    tries_alone: int = 0
 
 
-class GraderFault(Exception):
-    """Not the student's doing, so it is not stored: the next run tries again."""
-
-
-def examine_all(tasks: Sequence[Task], terms: Terms, workers: int) -> Iterator[tuple[Task, Findings | GraderFault]]:
-    waiting = deque(tasks)
+def examine_all(
+    tasks: Sequence[Task], terms: Terms, workers: int, notify: Callable[[str], None]
+) -> Iterator[tuple[Task, Findings | GraderFault]]:
+    waiting = deque(tasks)  # those that must run alone come last
     while waiting:
-        running: dict[Future[Findings | GraderFault], Task] = {}
-        size = min(workers, len(waiting))
+        running: dict[Future[Report], Task] = {}
+        size = 1 if waiting[0].retried is not None else min(workers, len(waiting))
         try:
             with ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _begin, (terms,)) as pool:
                 while waiting or running:
-                    while waiting and len(running) < 2 * size:  # a short queue keeps memory flat
+                    # A short queue keeps memory flat.
+                    while waiting and len(running) < (2 * size if waiting[0].retried is None else 1):
                         running[pool.submit(_examine, waiting[0])] = waiting[0]
                         waiting.popleft()
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
-                        findings = future.result()
-                        yield running.pop(future), findings
+                        findings, notices = future.result()
+                        for notice in notices:
+                            notify(notice)
+                        yield from _settled(running.pop(future), findings, waiting)
         except BrokenProcessPool:
             for task in running.values():
-                if len(tasks) == 1:
-                    yield task, GraderFault("The grader's process died on it.")
-                else:
-                    yield from examine_all([task], terms, 1)
+                yield from _again(task, frozenset(), "The grader's process died on it.", waiting)
+
+
+def _settled(
+    task: Task, findings: Findings | GraderFault, waiting: deque[Task]
+) -> Iterator[tuple[Task, Findings | GraderFault]]:
+    if isinstance(findings, Findings) and findings.unsure:
+        cause = f"Runs of {', '.join(sorted(findings.unsure))} do not agree. Is the machine short of memory?"
+        yield from _again(task, findings.unsure, cause, waiting)
+    elif isinstance(findings, GraderFault) and task.retried is None:
+        yield from _again(task, frozenset(), str(findings), waiting)
+    else:
+        yield task, findings
+
+
+def _again(task: Task, unsure: frozenset[str], cause: str, waiting: deque[Task]) -> Iterator[tuple[Task, GraderFault]]:
+    if task.tries_alone < (MAX_TRIES_ALONE if unsure else 1):
+        waiting.append(replace(task, retried=unsure | (task.retried or frozenset()), tries_alone=task.tries_alone + 1))
+    else:
+        yield task, GraderFault(cause)
 
 
 _sandbox: Sandbox
+_controls: dict[Lesson, "Control"] = {}
+_notices: list[str] = []
 
 
 def _begin(terms: Terms) -> None:
@@ -71,14 +99,19 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _examine(task: Task) -> Findings | GraderFault:
+def _examine(task: Task) -> Report:
     _sandbox.launch()  # its imports overlap with ours
+    from gradclinic.classroom.control import Control
     from gradclinic.classroom.examiner import examine
 
     _sandbox.wait_until_ready()
     try:
-        return examine(_sandbox, task.lesson, task.release, task.folder, task.seed)
+        if task.lesson not in _controls:
+            _controls[task.lesson] = Control(_sandbox, task.lesson, task.seed, _notices.append)
+        return examine(_controls[task.lesson], task.release, task.folder, task.retried), _notices
     except Unconfinable:
         raise
+    except GraderFault as fault:
+        return fault, _notices
     except Exception as error:
-        return GraderFault(f"The grader failed on it: {describe(error)}")
+        return GraderFault(f"The grader failed on it: {describe(error)}"), _notices

@@ -27,7 +27,9 @@ def record(course: Course, assignment: str, student: str, fingerprint: str, find
     earlier = outdate_result(course, assignment, student)  # if this is killed, the submission counts as not graded
     hand_in = hand_in_of(course, assignment, student, earlier)
     if hand_in.doubt:
-        findings = replace(findings, attention=hand_in.doubt, doubted=[e.name for e in findings.exercises])
+        findings = replace(
+            findings, attention=hand_in.doubt, doubted=findings.doubted + [e.name for e in findings.exercises]
+        )
     notebook = _graded_notebook(course, assignment, findings)
     _write_files(course, assignment, student, notebook)
 
@@ -64,7 +66,7 @@ def _is_outdated(grade: Any, earlier: Result | None, answers: dict[str, str]) ->
 
 def _leave_to_the_marker(submitted: Any, findings: Findings, to_review: list[str]) -> None:
     """Only a judged check earns points by itself, and only a blank written answer earns 0 by itself."""
-    blank = {name for name, text in findings.sources.items() if not text}
+    blank = {name for name, text in findings.sources.items() if not text and name not in findings.doubted}
     decided = blank | {f"check_{e.name}" for e in findings.exercises if e.name not in findings.doubted}
     for grade in submitted.grades:
         if grade.name not in decided:

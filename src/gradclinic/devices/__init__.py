@@ -1,22 +1,31 @@
 """The CPU, and a second device: CUDA or MPS when present, otherwise a simulated one."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from gradclinic.devices.placement import PLACE
 from gradclinic.devices.simulated import simulation
+from gradclinic.mode import SIMULATE
 
-SIMULATE_VARIABLE = "GRADCLINIC_SIMULATE"
+MPS_LACKS = re.compile(r"MPS.*(float64|not (currently )?(implemented|support))|not .*implemented for the MPS")
+# Errors that a busy or failing machine raises in right code too.
+MACHINE_ERROR = re.compile(
+    r"CUDA (\w+ )?error|CUDA driver|CUDA out of memory|CU(BLAS|DNN|RAND|SOLVER|SPARSE)_STATUS|cudaGetDeviceCount|"
+    r"AcceleratorError|HIP error|MPS backend out of memory|MemoryError|(?i:can(no|')t allocate memory)|bad_alloc|"
+    r"can't start new thread|Resource temporarily unavailable|Too many open files in system"
+)
 
 
 @dataclass(frozen=True)
 class Device:
     name: str
     place: torch.device
+    note: str = field(default="", compare=False)  # why it stands in for a GPU that torch reports
 
     @property
     def is_gpu(self) -> bool:
@@ -33,11 +42,18 @@ CPU = Device("cpu", torch.device("cpu"))
 SIMULATED = Device("simulated", PLACE)
 
 
+def reported_gpu() -> str:
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else ""
+
+
 def second_device() -> Device:
-    if os.environ.get(SIMULATE_VARIABLE):
+    """A GPU only if it computes now: torch also reports one whose driver cannot start, or that has failed since."""
+    if os.environ.get(SIMULATE) or not (kind := reported_gpu()):
         return SIMULATED
-    if torch.cuda.is_available():
-        return Device("cuda:0", torch.device("cuda", 0))
-    if torch.backends.mps.is_available():
-        return Device("mps:0", torch.device("mps", 0))
-    return SIMULATED
+    place = torch.device(kind, 0)
+    try:
+        torch.ones(1, dtype=torch.float32, device=place).add(1).item()
+    except Exception as error:  # torch raises several kinds
+        cause = str(error).partition("\n")[0]
+        return replace(SIMULATED, note=f"{place} does not work, so the simulated device is used: {cause}")
+    return Device(str(place), place)

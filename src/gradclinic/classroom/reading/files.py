@@ -1,4 +1,4 @@
-"""Finds the notebook in a submission's folder, whatever it is called. Nothing there is altered."""
+"""The files in a submission's folder. Nothing there is altered."""
 
 import io
 import zipfile
@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gradclinic.errors import ClinicError
-from gradclinic.notebook import MAX_MEGABYTES, Notebook, parse_notebook
+from gradclinic.notebook import MAX_MEGABYTES
 
 MAX_FILES = 200
-DOCUMENTS = (".pdf", ".html", ".docx", ".zip", ".rar", ".7z", ".gz", ".tar")
 BOOKKEEPING = {"timestamp.txt", "submission_secret.txt"}  # written by nbgrader's exchange
 IGNORED_FOLDERS = {".ipynb_checkpoints", "__pycache__", "__MACOSX", "backups", "feedback", "checks", ".git", ".venv"}
 
@@ -33,40 +31,31 @@ def files_in(folder: Path) -> Iterator[tuple[Path, bytes | None]]:
                 yield path, path.read_bytes() if fits else None
 
 
-def notebooks_in(folder: Path, troubles: dict[str, str]) -> Iterator[tuple[str, Notebook]]:
-    """Every file that holds a notebook, also inside a zip. `troubles` gets the others that may hold work."""
+def unpacked(folder: Path) -> Iterator[tuple[str, bytes | None]]:
+    """Each file by its name, with a zip's members in its place. The content is None past a limit."""
     for count, (path, content) in enumerate(files_in(folder), 1):
         name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
         if count == MAX_FILES:
-            troubles["..."] = f"Only the first {MAX_FILES} files were read."
-        if content is None:
-            troubles[name] = f"{name} is past the limit of {MAX_MEGABYTES} MB for a submission."
-        elif name not in BOOKKEEPING:
-            for label, data in _unzipped(name, content):
-                try:
-                    yield label, parse_notebook(data, label)
-                except ClinicError as error:
-                    if label.lower().endswith(".ipynb"):
-                        troubles[label] = str(error)
-                    elif label.lower().endswith(DOCUMENTS) or b"gradclinic" in data and b"def " in data:
-                        troubles[label] = f"{label} is no notebook."
+            yield f"what follows the first {MAX_FILES} files", None
+        if name not in BOOKKEEPING and not path.name.startswith("._"):  # macOS adds those
+            yield from (content and _members(name, content)) or [(name, content)]
 
 
-def _lists_a_notebook(content: bytes) -> bool:
-    return b".ipynb" in content and zipfile.is_zipfile(io.BytesIO(content))
-
-
-def _unzipped(name: str, content: bytes) -> Iterator[tuple[str, bytes]]:
-    if not (content.startswith(b"PK\x03\x04") and _lists_a_notebook(content)):
-        yield name, content
-        return
+def _members(name: str, content: bytes) -> list[tuple[str, bytes | None]]:
+    """Nothing, unless it is a zip that can be read whole."""
+    if not (content.startswith(b"PK\x03\x04") and (name.lower().endswith(".zip") or b".ipynb" in content)):
+        return []
+    members: list[tuple[str, bytes | None]] = []
     unreadable = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError)
     with suppress(*unreadable), zipfile.ZipFile(io.BytesIO(content)) as archive:
         room = MAX_MEGABYTES * 2**20
-        for member in archive.infolist()[:MAX_FILES]:
-            wanted = member.filename.lower().endswith(".ipynb") and not IGNORED_FOLDERS & set(
-                member.filename.split("/")
-            )
-            if wanted and (room := room - member.file_size) >= 0:
-                with archive.open(member) as file:
-                    yield f"{name}/{member.filename}", file.read(member.file_size)
+        for member in archive.infolist():
+            parts = [part for part in member.filename.split("/") if part not in ("", ".", "..")]
+            if member.is_dir() or IGNORED_FOLDERS & set(parts):
+                continue
+            if len(members) == MAX_FILES or (room := room - member.file_size) < 0:
+                return [*members, (f"the rest of {name}", None)]
+            with archive.open(member) as file:
+                members.append(("/".join([name, *parts]), file.read(member.file_size)))
+        return members
+    return []

@@ -6,24 +6,19 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradclinic.checking.saved.session import START_SECONDS
 from gradclinic.classroom.sandbox.confinement import PACKAGE, SCRATCH, Unconfinable, bubblewrap, import_paths
 from gradclinic.content import ROOT_VARIABLE
 from gradclinic.errors import ClinicError
-from gradclinic.mode import GRADING
+from gradclinic.mode import GRADING, SIMULATE
 
-MAX_REPLY = 32 * 2**20
-START_SECONDS = 300
-SEPARATE, SHARED, DONE, READY = b"S", b"H", b"D", b"R"
-PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "GRADCLINIC_SIMULATE")
-
-
-class NoReply(Exception):
-    """The answer's process gave nothing usable. The arguments are the mistake's kind and its message."""
+SEPARATE, SHARED, DONE = b"S", b"H", b"D"
+PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
@@ -32,6 +27,7 @@ class Terms:
     private: tuple[Path, ...]
     seconds: int
     limits: dict[str, int]
+    gpu: bool = False  # without it, the code sees none, and the second device is the simulated one
 
 
 class Sandbox:
@@ -40,6 +36,7 @@ class Sandbox:
         self._control: socket.socket | None = None
         self._cleanup = ExitStack()
         self._state = b""
+        self.times_killed = 0  # from outside: with namespaces of its own, an answer cannot reach the runner
 
     def launch(self) -> None:
         """Starts the runner if there is none, without waiting for its imports."""
@@ -47,10 +44,10 @@ class Sandbox:
             return
         terms, cleanup = self.terms, self._cleanup
         scratch = SCRATCH if terms.confined else cleanup.enter_context(tempfile.TemporaryDirectory())
-        command = bubblewrap(terms.private, terms.limits["disk_mb"]) if terms.confined else []
+        command = bubblewrap(terms.private, terms.limits["disk_mb"], terms.gpu) if terms.confined else []
         command += [
             sys.executable,
-            "-B",
+            "-BP",
             "-m",
             "gradclinic.classroom.sandbox.runner",
             json.dumps([terms.confined, terms.limits]),
@@ -63,14 +60,14 @@ class Sandbox:
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
-                env=_environment(scratch),
+                env=_environment(scratch, terms.gpu),
                 cwd="/" if terms.confined else scratch,
             )
         cleanup.callback(process.wait)
         cleanup.callback(process.kill)
         self._control, self._state = cleanup.enter_context(ours), b""
 
-    def wait_until_ready(self) -> socket.socket:
+    def wait_until_ready(self, tries: int = 2) -> socket.socket:
         self.launch()
         assert self._control is not None
         if not self._state:
@@ -81,20 +78,20 @@ class Sandbox:
             self._log.seek(0)
             cause = (self._log.read().decode(errors="replace").strip().splitlines() or ["no reply"])[-1]
             self.close()
+            if tries > 1:  # it may have been killed from outside
+                return self.wait_until_ready(tries - 1)
             raise Unconfinable(cause) if self.terms.confined else ClinicError(f"The grader cannot start: {cause}")
         return self._control
 
-    def run(self, job: bytes) -> bytes:
+    @contextmanager
+    def connect(self) -> Iterator[socket.socket]:
+        """A new process for a student's code. It and its descendants end with the block."""
         control = self.wait_until_ready()
         ours, theirs = socket.socketpair()
         try:
-            with theirs:
+            with theirs, suppress(OSError):  # a runner that has died shows as a process that gives no reply
                 socket.send_fds(control, [b"."], [theirs.fileno()])
-            ours.settimeout(START_SECONDS)
-            ours.sendall(job + b"\n")
-            if ours.recv(1) != READY:
-                raise OSError("the lesson's probes.py does not load in the sandbox")
-            return _read_line(ours, 2 * self.terms.seconds + 5)
+            yield ours
         finally:
             ours.close()
             self._end_job(control)
@@ -113,33 +110,14 @@ class Sandbox:
             control.sendall(b".")
             if control.recv(1) == DONE:
                 return
+        self.times_killed += self._state == SEPARATE
         self.close()
 
 
-def _read_line(channel: socket.socket, seconds: float) -> bytes:
-    deadline, reply = time.monotonic() + seconds, bytearray()
-    while not reply.endswith(b"\n"):
-        try:
-            channel.settimeout(max(0.001, deadline - time.monotonic()))
-            part = channel.recv(2**20)
-            if time.monotonic() > deadline:
-                raise TimeoutError
-        except TimeoutError:
-            raise NoReply("too-slow", f"Your code was ended after {seconds:g} s. Does a loop never end?") from None
-        except OSError:
-            part = b""
-        if not part:
-            raise NoReply("crashed", "Your code ended the Python process: a crash, an exit, or too much memory.")
-        reply += part
-        if len(reply) > MAX_REPLY:
-            raise NoReply("unexpected-result", f"Your code returned over {MAX_REPLY // 2**20} MB.")
-    return bytes(reply)
-
-
-def _environment(scratch: str) -> dict[str, str]:
+def _environment(scratch: str, gpu: bool) -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in PASSED_ON if name in os.environ},
-        **({"GRADCLINIC_SIMULATE": "1"} if sys.platform == "darwin" else {}),  # Metal does not survive a fork
+        **({} if gpu else {SIMULATE: "1", "CUDA_VISIBLE_DEVICES": ""}),
         **dict.fromkeys(("HOME", "TMPDIR", ROOT_VARIABLE), scratch),
         **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asks for a GPU without starting CUDA, which a fork could not use

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 from gradclinic.content import BUNDLED
@@ -12,7 +13,8 @@ from gradclinic.errors import ClinicError
 
 SCRATCH = "/scratch"
 PACKAGE = BUNDLED.parent
-SYSTEM = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/local/cuda", "/sys")
+SYSTEM = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/sys")
+DRIVERS = ("/usr/local/cuda", "/usr/local/nvidia", "/opt/rocm")
 SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives")
 GPU_DEVICES = ("nvidia*", "dxg", "kfd", "dri")
 
@@ -29,15 +31,23 @@ def import_paths() -> list[Path]:
     return [Path(entry) for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
 
 
-def bubblewrap(private: Sequence[Path], disk_mb: int) -> list[str]:
+def gpu_files() -> list[str]:
+    """Those that this torch could use."""
+    usable = () if version("torch").endswith("+cpu") else GPU_DEVICES
+    return [str(path) for pattern in usable for path in Path("/dev").glob(pattern)]
+
+
+def bubblewrap(private: Sequence[Path], disk_mb: int, gpu: bool) -> list[str]:
     program = shutil.which("bwrap")
     if sys.platform != "linux" or program is None:
         raise Unconfinable("it needs Linux with bubblewrap (`apt install bubblewrap`)")
-    # Root is exempt from the limit on processes, so the runner keeps just the rights to stop being root.
-    identity = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"] if os.geteuid() == 0 else ["--unshare-user"]
+    # Root is exempt from the limit on processes, so the runner keeps just the rights to mount /proc and to
+    # stop being root, which it does first.
+    rights = [word for right in ("SETUID", "SETGID", "SYS_ADMIN") for word in ("--cap-add", f"CAP_{right}")]
+    identity = rights if os.geteuid() == 0 else ["--unshare-user"]
     has_size = "--size" in subprocess.run([program, "--help"], capture_output=True, text=True).stdout
     size = ["--size", str(disk_mb * 2**20)] if has_size else []
-    gpus = [str(path) for pattern in GPU_DEVICES for path in Path("/dev").glob(pattern)]
+    gpus = gpu_files() if gpu else []
     return [
         *(program, "--die-with-parent", "--new-session", "--cap-drop", "ALL", *identity),
         *("--unshare-net", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
@@ -52,7 +62,7 @@ def bubblewrap(private: Sequence[Path], disk_mb: int) -> list[str]:
 def _mounts(private: Sequence[Path]) -> Iterator[str]:
     prefixes = {Path(prefix) for name in (sys.prefix, sys.base_prefix) for prefix in (name, os.path.realpath(name))}
     python = [prefix / part for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
-    wanted = {*map(Path, SYSTEM + SETTINGS), *python, *import_paths(), PACKAGE}
+    wanted = {*map(Path, SYSTEM + DRIVERS + SETTINGS), *python, *import_paths(), PACKAGE}
     shown = {path for path in wanted if path.exists()}
     answers = [copy for path in shown for copy in path.glob("python3*/*-packages/gradclinic/bundled")]
     secrets = {path.resolve() for path in (*private, Path.home(), BUNDLED, *answers) if path.is_dir()}

@@ -10,11 +10,12 @@ from gradclinic.classroom.sandbox.confinement import SCRATCH
 
 NOBODY = 65534
 NEW_MOUNTS, NEW_IPC, NEW_USERS, NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000
-SET_DUMPABLE, CAPABILITIES_V3 = 4, 0x20080522
+SET_DUMPABLE, CAPABILITIES_V3, NO_SUID_DEV_EXEC = 4, 0x20080522, 14
 
 
 def stop_being_root() -> None:
     if os.geteuid() == 0:
+        _mount_proc()  # bubblewrap covers parts of /proc from root, and the kernel then refuses another /proc
         os.setgroups([])
         os.setgid(NOBODY)
         os.setuid(NOBODY)
@@ -33,9 +34,19 @@ def enter_namespaces(disk_mb: int) -> None:
         _libc("mount", b"tmpfs", folder.encode(), b"tmpfs", ctypes.c_ulong(0), options)
     with suppress(OSError):  # a namespace of its own would let it mount more space
         Path("/proc/sys/user/max_user_namespaces").write_text("0")
-    _libc("capset", (ctypes.c_uint32 * 2)(CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)())
     _libc("prctl", SET_DUMPABLE, 0, 0, 0, 0)
     os.chdir(SCRATCH)
+
+
+def become_process_one() -> None:
+    """CUDA looks for its own threads in /proc, which only a process inside the new namespace can mount."""
+    _mount_proc()
+    _libc("capset", (ctypes.c_uint32 * 2)(CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)())
+
+
+def _mount_proc() -> None:
+    with suppress(OSError):  # some containers refuse; a GPU then fails its proof, and the simulated device is used
+        _libc("mount", b"proc", b"/proc", b"proc", ctypes.c_ulong(NO_SUID_DEV_EXEC), None)
 
 
 def set_limits(memory_mb: int, disk_mb: int, processes: int | None) -> None:

@@ -24,6 +24,7 @@ class Statement:
     binds: frozenset[str] = frozenset()
     changes: frozenset[str] = frozenset()  # as in `name.x = 1`, `name[0] = 1` or `name.append(1)`
     uses: frozenset[str] = frozenset()
+    is_inert: bool = False  # it only defines a function, so it matters only to code that names it
     meaning: str = ""  # equal for statements that differ only in layout and comments; for a broken one, its error
 
 
@@ -39,6 +40,17 @@ def statements_in(source: str) -> tuple[Statement, ...]:
                 continue
         blocks = re.split(r"\n(?=[A-Za-z_@])(?!(?:else|elif|except|finally)\b)", tidied)
         return tuple(statement for block in _with_decorators(blocks) for statement in _parse_or_break(block))
+
+
+@lru_cache(maxsize=256)
+def is_python(source: str) -> bool:
+    """Whether `statements_in` has all of it: no magic was dropped, and nothing is broken."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source)
+    except UNPARSABLE:
+        return False
+    return True
 
 
 def _with_decorators(blocks: list[str]) -> Iterator[str]:
@@ -70,7 +82,15 @@ def _parse(source: str) -> Iterator[Statement]:
         elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             kind, changes, text = "definition", frozenset(), "\n".join(lines[first - 1 : node.end_lineno])
-        yield Statement(text, kind, frozenset(binds), changes, frozenset(_used_names(code)), ast.dump(node))
+        uses = frozenset(_used_names(code))
+        yield Statement(text, kind, frozenset(binds), changes, uses, _is_inert(node), ast.dump(node))
+
+
+def _is_inert(node: ast.stmt) -> bool:
+    if not isinstance(node, ast.FunctionDef) or node.decorator_list:
+        return False
+    signature = [part for tree in (node.args, node.returns) if tree for part in ast.walk(tree)]
+    return not any(isinstance(part, (ast.Call, ast.NamedExpr)) for part in signature)
 
 
 def _used_names(code: CodeType) -> Iterator[str]:

@@ -1,13 +1,13 @@
-"""Finds an exercise's answer in a student's notebook, with the statements that it needs and no others.
+"""The first try: an exercise's answer, with the statements that it needs and no others.
 
-Cells' metadata and order hardly matter this way, and scratch work never runs.
+Cells' metadata and order hardly matter this way, and scratch work does not run.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gradclinic.classroom.reading.statements import Statement, statements_in
+from gradclinic.checking.saved.statements import Statement, statements_in
 from gradclinic.notebook import Cell, Notebook
 
 MAX_CELL_CHARACTERS = 100_000
@@ -30,9 +30,10 @@ class Answer:
     untouched: bool = False
     trouble: str = ""  # why there is nothing to run
     repairs: list[str] = field(default_factory=list)
+    uses: frozenset[str] = frozenset()  # the global names that it depends on
 
 
-def _is_python(cell: Cell) -> bool:
+def _is_code(cell: Cell) -> bool:
     return cell.kind == "code" and len(cell.source) <= MAX_CELL_CHARACTERS and not NOT_RUN.match(cell.source)
 
 
@@ -42,21 +43,31 @@ class Submission:
         self._given = [Located(statement, 0) for statement in given]
         self._as_given = {statement.meaning for statement in given}
         self._given_text = {cell.source.strip() for cell in release.cells}
-        self._notebook = notebook
+        self.notebook, self.release = notebook, release
+        self._versions: dict[str, list[Answer]] = {}
         self._theirs = [found for number, cell in enumerate(notebook.cells, 1) for found in self._read(cell, number)]
+
+    def statements(self) -> list[Statement]:
+        """The notebook's and the assignment's."""
+        return [found.statement for found in self._theirs + self._given]
 
     def defines(self, name: str) -> bool:
         return any(name in f.statement.binds and f.statement.kind in ("definition", "broken") for f in self._theirs)
 
     def versions(self, name: str) -> list[Answer]:
         """The likeliest first. Cells are run in any order, so a version that passes counts wherever it stands."""
+        if name not in self._versions:
+            self._versions[name] = self._find_versions(name)
+        return self._versions[name]
+
+    def _find_versions(self, name: str) -> list[Answer]:
         checks = self.checks_of(name)
         candidates = self._candidates(name, checks)
         if not candidates:
             return [Answer(trouble=f"No cell defines `{name}`. Was it renamed or deleted?")]
         versions: dict[tuple[str, ...], Answer] = {}
         for chosen in candidates[:MAX_VERSIONS]:
-            for end in (max([chosen.cell, *checks]), len(self._notebook.cells)):
+            for end in (max([chosen.cell, *checks]), len(self.notebook.cells)):
                 answer = self._answer(chosen, name, end)
                 if len(candidates) > 1:
                     answer.repairs.append(f"{name}: of {len(candidates)} versions, that in cell {chosen.cell} counted.")
@@ -64,10 +75,15 @@ class Submission:
                     versions.setdefault(tuple(answer.sources), answer)
         return list(versions.values())[:MAX_VERSIONS]
 
+    def count_versions(self, name: str) -> int:
+        return len(self._candidates(name, self.checks_of(name)))
+
     def checks_of(self, name: str) -> dict[int, str]:
         """The cells that check this exercise, and the name that each one passes."""
-        call = re.compile(rf"""(?m)^[^#\n]*?\bcheck\(\s*["']\d+/{name}["']\s*,?\s*([^\W\d]\w*(?=\s*[,)]))?""")
-        code = ((n, cell.source) for n, cell in enumerate(self._notebook.cells, 1) if _is_python(cell))
+        call = re.compile(
+            rf"""(?m)^[^#\n]*?\bcheck\(\s*["'](?:\d+/{name}|{name}-\w+)["']\s*,?\s*([^\W\d]\w*(?=\s*[,)]))?"""
+        )
+        code = ((n, cell.source) for n, cell in enumerate(self.notebook.cells, 1) if _is_code(cell))
         return {n: found[1] or name for n, source in code if "check(" in source and (found := call.search(source))}
 
     def _answer(self, chosen: Located, name: str, end: int) -> Answer:
@@ -89,12 +105,13 @@ class Submission:
         statements = [found.statement for found in sorted(ordered, key=lambda f: f.statement.kind != "import")]
         own = [s for s in statements if s.meaning not in self._as_given]
         shown = [s.source for s in statements if s in own or s is chosen.statement]
-        return Answer([s.source for s in statements], "\n\n\n".join(shown), not own, "", repairs)
+        uses = frozenset().union(*(s.uses for s in statements))
+        return Answer([s.source for s in statements], "\n\n\n".join(shown), not own, "", repairs, uses)
 
     def _read(self, cell: Cell, number: int) -> Iterator[Located]:
         if len(cell.source) > MAX_CELL_CHARACTERS:
             return
-        if _is_python(cell):
+        if _is_code(cell):
             yield from (Located(statement, number) for statement in statements_in(cell.source))
         elif cell.kind != "code" and cell.source.strip() not in self._given_text and DEFINITION.search(cell.source):
             code = re.sub(r"(?m)^\s*```.*$", "", cell.source)

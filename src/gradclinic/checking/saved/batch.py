@@ -1,0 +1,100 @@
+"""`gradclinic check`: a notebook's code runs in a child process, with the user's own rights and files."""
+
+import multiprocessing
+import os
+import re
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from gradclinic import mode
+from gradclinic.checking import case_probe
+from gradclinic.checking.case import ANSWER, Evidence
+from gradclinic.checking.saved.answers import Submission
+from gradclinic.checking.saved.attempts import attempt_all
+from gradclinic.checking.saved.interpreter import serve
+from gradclinic.checking.saved.judge import Judge
+from gradclinic.checking.saved.session import CannotStart, Session
+from gradclinic.checking.verdict import VISIBLE_SEED, Verdict, as_handed_out
+from gradclinic.content import Lesson, built_lessons, handed_out_in
+from gradclinic.errors import ClinicError
+from gradclinic.notebook import Cell, Notebook, read_notebook
+
+CHECK_CALL = re.compile(r"""(?m)^[ \t]*(?:gradclinic\.)?check\(\s*["'](\d+)/\w+["']""")
+CASE_NUMBERS = re.compile(r'(?m)^case = Mystery\("""([^"]*)"""')
+
+
+@dataclass(frozen=True)
+class Plan:
+    submission: Submission
+    judge: Judge
+
+
+def plan(path: Path) -> Plan:
+    notebook = read_notebook(path)
+    if found := next(filter(None, (CASE_NUMBERS.search(cell.source) for cell in notebook.cells)), None):
+        evidence = Evidence.unpack(found[1])
+        probes = Path(case_probe.__file__).read_text(encoding="utf-8")
+        return Plan(
+            Submission(notebook, _outline(evidence)), Judge("mystery", evidence.exercises(), probes, VISIBLE_SEED)
+        )
+    lesson = _lesson_of(notebook, path)
+    return Plan(Submission(notebook, lesson.outline()), Judge.of(lesson, VISIBLE_SEED))
+
+
+def run(path: Path, planned: Plan, seconds: float, warn: Callable[[str], None]) -> Iterator[Verdict]:
+    session = Session(partial(_child, path.resolve().parent), seconds)
+    try:
+        outcomes = attempt_all(planned.submission, planned.judge, session, warn=warn)
+    except CannotStart as error:
+        raise ClinicError(f"{path} cannot be run: {error}. Check the installation and the free memory.") from None
+    for outcome in outcomes.values():
+        verdict = outcome.verdict
+        if outcome.doubt:
+            verdict = replace(verdict, message=f"{verdict.message}\nThe code may be right: {outcome.doubt}.")
+        yield as_handed_out(verdict) if outcome.answer.untouched and verdict.state != "passed" else verdict
+
+
+def _outline(evidence: Evidence) -> Notebook:
+    """A mystery case carries its starter and the names of its checks."""
+    answer = Cell("code", evidence.starter, frozenset(), {"solution": True, "grade_id": ANSWER})
+    checks = [
+        Cell("code", f'case.check("{name}", {ANSWER})', frozenset(), {"grade": True, "grade_id": f"check_{name}"})
+        for name in evidence.names
+    ]
+    return Notebook([answer, *checks], {})
+
+
+def _lesson_of(notebook: Notebook, path: Path) -> Lesson:
+    called = [number for cell in notebook.cells for number in CHECK_CALL.findall(cell.source)]
+    known = built_lessons() + handed_out_in(path.parent)
+    lessons = {key: lesson for lesson in known for key in (lesson.name, lesson.number)}
+    for clue in (str(notebook.about.get("lesson")), *called, path.stem):
+        if clue in lessons:
+            return lessons[clue]
+    raise ClinicError(f"{path} is not one of the lessons: it has no checks. `gradclinic start` copies them.")
+
+
+@contextmanager
+def _child(folder: Path) -> Iterator[socket.socket]:
+    ours, theirs = socket.socketpair()
+    child = multiprocessing.get_context("spawn").Process(target=_work, args=(folder, theirs))
+    with ours:
+        with theirs:
+            child.start()
+        try:
+            yield ours
+        finally:
+            child.kill()
+            child.join()
+
+
+def _work(folder: Path, channel: socket.socket) -> None:
+    os.environ.update({mode.GRADING: "check", "MPLBACKEND": "agg"})
+    os.chdir(folder)
+    for stream in (0, 1, 2):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    serve(channel)

@@ -1,0 +1,113 @@
+"""The process that runs a notebook's code for a Session. It has the probes, and no judge."""
+
+import base64
+import json
+import os
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gradclinic
+from gradclinic.cells import run_cell
+from gradclinic.checking import wire
+from gradclinic.checking.observing import observe
+from gradclinic.errors import describe
+from gradclinic.isolation import Isolation
+from gradclinic.notebook import answer_to
+from gradclinic.timelimit import Interrupted, time_limit
+
+Failure = tuple[str, list[str], list[str]]  # as in session.Trouble
+ONLY_SHOW = set(gradclinic.__all__) - {"diagnose", "second_device"}
+
+
+def serve(channel: socket.socket) -> None:
+    interpreter = Interpreter(lambda: channel.sendall(b"\n"))
+    for line in channel.makefile("rb"):
+        [(verb, arguments)] = json.loads(line).items()
+        channel.sendall(wire.encode(getattr(interpreter, verb)(**arguments)) + b"\n")
+
+
+class Interpreter:
+    def __init__(self, announce_run: Callable[[], None]) -> None:
+        self._announce_run = announce_run
+
+    def begin(self, probes: str, seed: int, seconds: float, files: dict[str, str] | None, folder: str) -> str:
+        """With `files`, cells run under IPython, in `folder`. Returns what went wrong."""
+        self._seed, self._seconds, self._silent = seed, seconds, Silent()
+        vars(gradclinic).update(dict.fromkeys(ONLY_SHOW, self._silent), check=self._silent.check)
+        self._probes = sys.modules["probes"] = ModuleType("probes")
+        self._main = sys.modules["__main__"] = ModuleType("__main__")
+        vars(self._main).update(display=print)
+        self._run_cell: Callable[[str], list[Failure]] = self._run_python
+        try:
+            exec(compile(probes, "probes.py", "exec"), vars(self._probes))
+        except Exception as error:
+            return f"the lesson's probes.py does not load: {describe(error)}"
+        if files is not None:
+            try:
+                from gradclinic.checking.saved.shell import start_shell
+            except ImportError as error:
+                return describe(error)
+            _write(files, folder)
+            self._run_cell = start_shell(self._main, seed, seconds)
+        return ""
+
+    def run(self, sources: list[str]) -> list[Failure]:
+        """Returns what failed."""
+        troubles = []
+        for source in sources:
+            self._announce_run()
+            troubles += self._run_cell(source)
+        return troubles
+
+    def observe(self, name: str, cases: str) -> list[dict[str, Any]] | None:
+        """Runs what the notebook has just passed to `check`, or else what it calls `name`, if there is such a thing."""
+
+        def probe(*arguments: Any) -> Any:
+            self._announce_run()
+            return getattr(self._probes, name)(*arguments)
+
+        answers = vars(self._main) | self._silent.checked
+        self._silent.checked.pop(name, None)
+        if name not in answers:
+            return None
+        return [
+            vars(seen) for seen in observe(probe, answers[name], wire.decode(cases.encode()), self._seed, self._seconds)
+        ]
+
+    def _run_python(self, source: str) -> list[Failure]:
+        try:
+            with Isolation(self._seed).turn(), time_limit(self._seconds):
+                run_cell(source, vars(self._main))
+        except (Exception, SystemExit, Interrupted) as error:
+            return [(describe(error), [], [])]
+        return []
+
+
+class Silent:
+    """Stands in for the lesson's panels, hints and checks, which nobody will look at."""
+
+    def __init__(self) -> None:
+        self.checked: dict[str, Any] = {}
+
+    def __call__(self, *arguments: Any, **options: Any) -> "Silent":
+        return self
+
+    explore = __call__
+
+    def check(self, exercise: str, answer: Any, **options: Any) -> None:
+        self.checked[answer_to(exercise)] = answer
+
+
+def _write(files: dict[str, str], folder: str) -> None:
+    for name, content in files.items():
+        with suppress(OSError, ValueError):  # code that needs this file will say that it is missing
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(base64.b64decode(content))
+    with suppress(OSError, ValueError):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        os.chdir(folder)

@@ -1,0 +1,109 @@
+"""Runs a notebook's cells one after another, and judges its answers on the way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gradclinic.checking.saved.answers import Submission
+from gradclinic.checking.saved.judge import Judge
+from gradclinic.checking.saved.running_order import Step, running_orders
+from gradclinic.checking.saved.session import NoReply, Session, Trouble
+from gradclinic.checking.verdict import Verdict
+from gradclinic.notebook import answer_to
+
+SECOND_TRY_LIMITS = 30  # how many time limits a whole notebook may take
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What lies beside the notebook in the second try."""
+
+    files: dict[str, str] = field(default_factory=dict)  # in base64, by path
+    folder: str = "."  # the notebook's
+
+
+class SecondTry:
+    """One run of the cells. An answer is judged at each of its checks, before it is replaced, and at the end."""
+
+    def __init__(self, judge: Judge, session: Session, surroundings: Surroundings) -> None:
+        self.verdicts: dict[str, list[Verdict]] = {}
+        self.checked: dict[str, Verdict] = {}  # at its last check
+        self.troubles: list[Trouble] = []
+        self.lost_a_process = self.gave_up = False
+        self.files = surroundings.files.keys()
+        self._judge, self._session, self._surroundings = judge, session, surroundings
+        self._ran: list[str] = []
+        self._since: dict[str, list[Step]] = {}  # what has run since each exercise was last judged
+
+    def passed(self, name: str) -> Verdict | None:
+        return next((verdict for verdict in self.verdicts.get(name, []) if verdict.state == "passed"), None)
+
+    def run(self, steps: list[Step], names: Sequence[str]) -> None:
+        session = self._session
+        session.close()
+        deadline, self._since = session.waited + SECOND_TRY_LIMITS * session.seconds, {name: [] for name in names}
+        for action in _actions(steps, names):
+            if all(map(self.passed, names)):
+                break
+            if session.waited > deadline:
+                self.gave_up = True
+                break
+            if isinstance(action, Step):
+                self._take(action)
+            else:
+                self._observe(*action)
+
+    def _take(self, step: Step) -> None:
+        try:
+            self._resume()
+            self.troubles += self._session.run([step.source], step.cell)
+        except NoReply as silence:
+            self.lost_a_process = True
+            self.troubles.append(Trouble(step.cell, silence.args[1]))
+        else:
+            self._ran.append(step.source)
+            for since in self._since.values():
+                since.append(step)
+
+    def _observe(self, name: str, at_check: bool) -> None:
+        earlier, since = self.verdicts.setdefault(name, []), self._since[name]
+        slow = bool(earlier) and earlier[-1].mistake == "too-slow"
+        idle = all(step.is_inert and answer_to(name) not in step.binds for step in since)
+        if self.passed(name) or (slow and idle):
+            return
+        since.clear()
+        try:
+            self._resume()
+            verdict = self._judge.verdict(self._session, name)
+        except NoReply as silence:
+            verdict = self._judge.failure(name, *silence.args)
+        if verdict:
+            earlier.append(verdict)
+            if at_check:
+                self.checked[name] = verdict
+
+    def _resume(self) -> None:
+        """After a process was lost, a new one repeats the cells that ran."""
+        session, judge = self._session, self._judge
+        if not session.is_open:
+            session.begin(probes=judge.probes, seed=judge.seed, seconds=session.seconds, **vars(self._surroundings))
+            session.run(self._ran)
+
+
+def _actions(steps: list[Step], names: Sequence[str]) -> Iterator[Step | tuple[str, bool]]:
+    for step in steps:
+        yield from ((name, False) for name in names if answer_to(name) in step.binds)
+        if step.source.strip():
+            yield step
+        yield from ((name, True) for name in names if answer_to(name) in step.checks)
+    yield from ((name, False) for name in names)
+
+
+def second_tries(
+    submission: Submission, names: list[str], judge: Judge, session: Session, surroundings: Surroundings
+) -> list[SecondTry]:
+    tries: list[SecondTry] = []
+    for steps in running_orders(submission, [answer_to(name) for name in names]):
+        if left := [name for name in names if not any(earlier.passed(name) for earlier in tries)]:
+            tries.append(SecondTry(judge, session, surroundings))
+            tries[-1].run(steps, left)
+    return tries

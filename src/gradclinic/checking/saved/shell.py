@@ -1,0 +1,94 @@
+"""Runs cells under IPython, as a kernel would, except that a failed statement does not end its cell.
+
+It may have worked for the student: it could need the network, a GPU, or a package that is not here.
+"""
+
+import dis
+import os
+import random
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from gradclinic.checking.saved.interpreter import Failure
+from gradclinic.errors import describe
+from gradclinic.timelimit import Interrupted, time_limit
+
+PATIENT_STOPS = 2
+
+
+def start_shell(main: ModuleType, seed: int, seconds: float) -> Callable[[str], list[Failure]]:
+    for set_seed in (torch.manual_seed, np.random.seed, random.seed):
+        set_seed(seed)
+    os.environ["PIP_NO_INDEX"] = "1"  # `%pip install` ends at once, and changes nothing
+    sys.meta_path.insert(0, InstalledFirst())
+    sys.path.append("")
+    config = Config({"HistoryManager": {"enabled": False}, "InteractiveShell": {"ast_node_interactivity": "last_expr"}})
+    shell: Shell = Shell.instance(config=config, user_module=main, ipython_dir=tempfile.gettempdir())
+    shell.seconds = seconds
+    return shell.troubles_in
+
+
+class InstalledFirst:
+    """A file beside the notebook never shadows an installed package, whatever the notebook does to sys.path."""
+
+    def __init__(self) -> None:
+        self._installed = [entry for entry in sys.path if os.path.abspath(entry) != os.getcwd()]
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if path is not None or BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name):
+            return None
+        return PathFinder.find_spec(name, self._installed)
+
+
+class Shell(InteractiveShell):
+    seconds: float
+    _stops = 0
+
+    def troubles_in(self, source: str) -> list[Failure]:
+        self._troubles: list[Failure] = []
+        if error := self.run_cell(source, store_history=True).error_before_exec:  # type: ignore[no-untyped-call]
+            self._troubles.append((describe(error), [], []))
+        return self._troubles
+
+    async def run_code(self, code_obj: CodeType, result: Any = None, *, async_: bool = False) -> bool:
+        hurried = self._stops >= PATIENT_STOPS  # a notebook may hold many long experiments
+        seconds = self.seconds / 10 if hurried else self.seconds
+        try:
+            with time_limit(seconds):
+                value = eval(code_obj, self.user_global_ns, self.user_ns)
+                if async_:
+                    await value
+        except BaseException as error:
+            message = describe(error)
+            if isinstance(error, Interrupted):
+                self._stops += 1
+                how = "cut short" if hurried else "stopped"
+                message = message.replace("Interrupted", f"It was {how} after {seconds:g} s. Does a loop never end?", 1)
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            codes = [frame.f_code for frame in frames if frame.f_globals is self.user_global_ns]
+            names = {name for code in codes for name in self._set_by(code)}
+            self._troubles.append((message, sorted(names - self.user_ns.keys()), sorted(names & self.user_ns.keys())))
+        return False
+
+    def _set_by(self, code: CodeType) -> Iterator[str]:
+        """The global names that this code would have set or changed; "*" if only running it could tell."""
+        steps = list(dis.get_instructions(code))
+        yield from (step.argval for step in steps if step.opname in ("STORE_NAME", "STORE_GLOBAL"))
+        if any(step.opname in ("STORE_SUBSCR", "STORE_ATTR") for step in steps):
+            known = (name for name in code.co_names if name in self.user_ns)
+            yield from (name for name in known if not isinstance(self.user_ns[name], ModuleType))
+        if ("*",) in code.co_consts or ("run_line_magic" in code.co_names and "run" in code.co_consts):
+            yield "*"
+
+    def enable_gui(self, gui: str | None = None) -> None:
+        """`%matplotlib` calls this. There is no window."""
