@@ -36,9 +36,11 @@ Attempts = dict[str, ExerciseResult]  # at one exercise, by student
 
 def render_report(book: Markbook, title: str) -> str:
     sections = "\n".join(part for sheet in book.sheets for part in _section(book, sheet))
+    # JupyterLab's viewer gives <base> an address, and links within the page would then leave it. base-uri refuses that.
     page = f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'">
+<base target="_self">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{escape(title)}: class report</title><style>{STYLE}</style></head>
 <body><h1>{escape(title)}: class report</h1>
