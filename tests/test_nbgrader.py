@@ -50,4 +50,5 @@ def test_solutions_earn_every_automatic_point_starters_none_and_a_part_its_part(
 
 def test_validate_tells_right_from_untouched():
     assert "Success" in nbgrader("validate", shutil.copy(LESSONS[0].solution, "right.ipynb"))
-    assert "not attempted yet" in nbgrader("validate", shutil.copy(LESSONS[0].starter, "idle.ipynb"))
+    said = nbgrader("validate", shutil.copy(LESSONS[0].starter, "idle.ipynb"))
+    assert "not attempted yet" in said and "As handed out:" in said and "...\n" not in said

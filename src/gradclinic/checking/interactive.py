@@ -1,5 +1,7 @@
 """check(), hint() and solution(), as a notebook calls them."""
 
+import os
+import textwrap
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,9 +29,11 @@ class CheckFailed(AssertionError):
         super().__init__(f"{verdict.exercise}: {verdict.message}")
         self.verdict = verdict
 
-    def _render_traceback_(self) -> list[str]:  # the card above it has the details
+    def _render_traceback_(self) -> list[str]:
         state = "not attempted yet" if self.verdict.state == "not-attempted" else "not passed yet"
-        return [f"{self.verdict.exercise}: {state}."]
+        # The card above it has the details, but Validate shows no card, and cuts long lines.
+        details = self.verdict.message.splitlines() if os.environ.get(mode.GRADING) == "validate" else []
+        return [f"{self.verdict.exercise}: {state}.", *(textwrap.fill(line, 72) for line in details)]
 
 
 def check(exercise: str, answer: Any, *, hidden: bool = False) -> None:
