@@ -10,6 +10,7 @@ dependencies:
   - ipywidgets>=8.1
   - jupyterlab>=4.4,<5
   - jupytext>=1.17
+  - latex2mathml>=3.77
   - loky>=3.5
   - matplotlib-base>=3.9
   - nbgrader>=0.9.5

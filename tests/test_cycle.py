@@ -106,7 +106,7 @@ def test_the_whole_cycle(course, tmp_path):
     student("fetch_feedback", SECOND)
     (page,) = (home / SECOND / "feedback").glob("*/*.html")
     feedback = page.read_text(encoding="utf-8")
-    assert all(words in feedback for words in ("7.0 / 10.0", "The critic adds nothing", "image/png", "Say why it is"))
+    assert all(words in feedback for words in ("7 / 10", "The critic adds nothing", "image/png", "Say why it is"))
     assert not any(words in feedback for words in ("hidden=True", "Rubric", "slope reaches the policy through"))
 
     cell(notebook, "actor_loss")["source"] = cell(load("01"), "actor_loss")["source"]

@@ -102,7 +102,9 @@ class Course:
         names = {"notebook": assignment, "assignment": assignment, "student": student}
         return {"nbgrader": {**names, "db_url": self.coursedir.db_url}}
 
-    def submitters(self, assignment: str) -> list[str]:
+    def submitters(self, assignment: str, only: str | None = None) -> list[str]:
+        if only:
+            return [only] if self.submitted(assignment, only).is_dir() else []
         before, _, after = self.submitted(assignment, "*").relative_to(self.root).as_posix().partition("*")
         folders = [path.relative_to(self.root) for path in self.root.glob(f"{before}*{after}") if path.is_dir()]
         return sorted(folder.as_posix().removeprefix(before).removesuffix(after) for folder in folders)

@@ -30,14 +30,14 @@ class Mark:
     note: str = ""  # what could not be verified about the score
 
 
-def marks_for(course: Course, assignment: str) -> list[Mark]:
+def marks_for(course: Course, assignment: str, only: str | None = None) -> list[Mark]:
     """One for everyone who is on the roster or has handed in, by id. Also for an assignment that is no lesson."""
-    submitters = set(course.submitters(assignment))
+    submitters = set(course.submitters(assignment, only))
     results = current_results(course, assignment, submitters) if assignment in course.assignments() else None
     with course.gradebook() as gradebook:
         most = gradebook.find_assignment(assignment).max_score
-        students = sorted(submitters | {student.id for student in gradebook.students})
-        submissions = {submission.student_id: submission for submission in submissions_of(gradebook, assignment)}
+        students = [only] if only else sorted(submitters | {student.id for student in gradebook.students})
+        submissions = {entry.student_id: entry for entry in submissions_of(gradebook, assignment, only)}
         for submission in submissions.values():
             update_penalty(course, submission)
         marks = [

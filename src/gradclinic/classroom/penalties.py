@@ -5,6 +5,7 @@ from typing import Any
 from nbformat import NotebookNode
 from nbgrader.coursedir import CourseDirectory
 from nbgrader.preprocessors import NbGraderPreprocessor
+from traitlets import List
 
 from gradclinic.classroom.course import Course
 from gradclinic.classroom.handing_in import correct_timestamp
@@ -13,6 +14,8 @@ from gradclinic.classroom.scores import penalty_of, submissions_of
 
 class UpdatePenalty(NbGraderPreprocessor):
     """Runs before the feedback reads the gradebook."""
+
+    display_data_priority = List[str]().tag(config=True)  # unused; nbconvert sets it, and warns if it cannot
 
     def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
         names = resources["nbgrader"]

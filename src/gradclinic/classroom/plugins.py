@@ -11,6 +11,7 @@ from nbformat.v4 import new_code_cell
 from nbgrader.apps import api, autogradeapp
 from nbgrader.converters import Autograde, GenerateAssignment, GenerateFeedback, NbGraderException
 from nbgrader.preprocessors import ClearSolutions, NbGraderPreprocessor
+from traitlets.config import Application
 
 from gradclinic.classroom.course import Course, is_course
 from gradclinic.classroom.grading import grade
@@ -26,10 +27,15 @@ def configure(config: Any) -> None:
     config.Autograde.sanitize_preprocessors = [RequireConsent, *Autograde.sanitize_preprocessors.default()]
     config.GenerateFeedback.post_convert_hook = copy_feedback_for_renamed_files
     config.GenerateFeedback.preprocessors = [UpdatePenalty, *GenerateFeedback.preprocessors.default()]
+    config.GenerateFeedback.exporter_class = "gradclinic.classroom.pages.feedback.FeedbackExporter"
     read_zones(config)
     config.ExportApp.plugin_class = "gradclinic.classroom.lms.export.PlainExport"
     # nbgrader has no setting for this class, and its hooks come too late for a renamed or damaged file.
     api.Autograde = autogradeapp.Autograde = ClinicAutograde
+    if Application.initialized() and hasattr(Application.instance(), "web_app"):  # in a Jupyter server
+        from gradclinic.classroom.pages.formgrader import extend_formgrader
+
+        extend_formgrader(Application.instance())
 
 
 def copy_feedback_for_renamed_files(notebooks: list[str], **_: str) -> None:

@@ -83,12 +83,13 @@ def has_late_policy(config: Config) -> bool:
     return "penalty_method" in config.LateSubmissionPlugin or "plugin_class" in config.AssignLatePenalties
 
 
-def submissions_of(gradebook: api.Gradebook, assignment: str) -> list[Any]:
+def submissions_of(gradebook: api.Gradebook, assignment: str, only: str | None = None) -> list[Any]:
     """With their grades, in three queries. nbgrader's own sums read the whole table of grades for each student."""
     submission: Any = api.SubmittedAssignment
     grades = subqueryload(submission.notebooks).subqueryload(api.SubmittedNotebook.grades)
     entry = gradebook.find_assignment(assignment)
-    return list(gradebook.db.query(submission).filter(submission.assignment_id == entry.id).options(grades))
+    query = gradebook.db.query(submission).filter(submission.assignment_id == entry.id).options(grades)
+    return list(query.filter(submission.student_id == only) if only else query)
 
 
 def due_for(submission: Any) -> datetime | None:

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 
 from nbgrader import api
 
@@ -12,7 +12,7 @@ from gradclinic.files import write_atomically
 
 DETAILS, VERSION = "roster.json", 1
 IN_GRADEBOOK = ("first_name", "last_name", "email", "lms_user_id")
-IN_DETAILS = ("sis_user_id", "section", "id_number", "username", "id_from")
+IN_DETAILS = ("sis_user_id", "section", "id_number", "username")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,6 @@ class Student:
     section: str = ""  # Canvas
     id_number: str = ""  # Moodle
     username: str = ""  # Moodle
-    id_from: str = field(default="", compare=False)  # "email" when the list had no login or number for the student
 
     @property
     def name(self) -> str:
@@ -34,7 +33,7 @@ class Student:
 
     def updated_by(self, newer: "Student") -> "Student":
         """A blank erases nothing."""
-        return replace(self, **{name: value for name, value in asdict(newer).items() if value})
+        return replace(self, **{field: value for field, value in asdict(newer).items() if value})
 
 
 def load_students(course: Course) -> dict[str, Student]:
@@ -42,7 +41,7 @@ def load_students(course: Course) -> dict[str, Student]:
     with course.gradebook() as gradebook:
         return {
             entry.id: Student(
-                entry.id, **{name: getattr(entry, name) or "" for name in IN_GRADEBOOK}, **details.get(entry.id, {})
+                entry.id, **{field: getattr(entry, field) or "" for field in IN_GRADEBOOK}, **details.get(entry.id, {})
             )
             for entry in gradebook.students
         }
@@ -55,10 +54,10 @@ def save_students(course: Course, students: list[Student]) -> None:
         entries = {entry.id: entry for entry in gradebook.students}
         for student in students:
             entry = entries.get(student.id) or api.Student(id=student.id)
-            for name in IN_GRADEBOOK:
-                setattr(entry, name, getattr(student, name) or None)
+            for field in IN_GRADEBOOK:
+                setattr(entry, field, getattr(student, field) or None)
             gradebook.db.add(entry)
-            details[student.id] = {name: value for name in IN_DETAILS if (value := getattr(student, name))}
+            details[student.id] = {field: value for field in IN_DETAILS if (value := getattr(student, field))}
         stored = {"version": VERSION, "students": {key: value for key, value in details.items() if value}}
         gradebook.db.flush()  # whatever the database objects to, it does so before the file changes
         write_atomically(course.root / DETAILS, json.dumps(stored, indent=1, ensure_ascii=False))
@@ -66,7 +65,7 @@ def save_students(course: Course, students: list[Student]) -> None:
 
 
 def letters_of(text: str) -> str:
-    """What is left of a header without its case, marks, spaces and punctuation. Too coarse to tell people apart."""
+    """What is left of a name without its case, accents, spaces and punctuation."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
 
 
@@ -79,7 +78,7 @@ def _load_details(course: Course) -> dict[str, dict[str, str]]:
         if stored["version"] != VERSION:
             raise ClinicError(f"{path} was written by another version of gradclinic. Upgrade the package.")
         return {
-            student: {name: str(entry[name]) for name in IN_DETAILS if name in entry}
+            student: {field: str(entry[field]) for field in IN_DETAILS if field in entry}
             for student, entry in stored["students"].items()
         }
     except (ValueError, KeyError, TypeError, AttributeError) as error:

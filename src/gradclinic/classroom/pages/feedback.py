@@ -1,0 +1,76 @@
+"""A lesson's feedback page: no scripts, and nothing to fetch."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader
+from markupsafe import Markup
+from nbconvert.exporters import Exporter, HTMLExporter
+from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
+from nbformat import NotebookNode
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from gradclinic.classroom.course import Course, is_course
+from gradclinic.classroom.pages.standing import standings
+
+
+class FeedbackExporter(HTMLExporter):
+    """An assignment that is no lesson, and a course that names its own template, get nbconvert's page."""
+
+    def from_notebook_node(self, nb: NotebookNode, resources: Any = None, **options: Any) -> Any:
+        converter: Any = self.parent
+        course = Course(converter.coursedir)
+        course.config = self.config
+        assignment, student = resources["nbgrader"]["assignment"], resources["nbgrader"]["student"]
+        if not (is_course(course.root) and assignment in course.assignments()) or self._has_own_template():
+            return super().from_notebook_node(nb, resources, **options)
+        nb, resources = Exporter.from_notebook_node(self, nb, resources)  # nbgrader's preprocessors add the comments
+        [standing] = standings(course, assignment, student)
+        if standing.cause:
+            self.log.warning("%s has no score in %s: %s", student, assignment, standing.cause)
+        style = Markup(HtmlFormatter().get_style_defs(".highlight"))
+        page = PAGES.get_template("feedback.html.j2").render(cells=nb.cells, standing=standing, code_style=style)
+        return page, resources
+
+    def _has_own_template(self) -> bool:
+        folders = [folder for folder in self.extra_template_basedirs if "formgrader" not in Path(folder).parts]
+        chosen = {"template_file", "raw_template", "template_paths"} & {*self.config.HTMLExporter}
+        return bool(self.template_name != "feedback" or folders or chosen)
+
+
+class WithMathML(IPythonRenderer):
+    """Browsers draw MathML by themselves. TeX needs a script from the network."""
+
+    def inline_math(self, body: str) -> str:
+        return _mathml(body, "inline") or super().inline_math(body)
+
+    def block_math(self, body: str) -> str:
+        return _mathml(body, "block") or super().block_math(body)
+
+    def latex_environment(self, name: str, body: str) -> str:
+        return _mathml(rf"\begin{{{name}}}{body}\end{{{name}}}", "block") or super().latex_environment(name, body)
+
+
+def _mathml(tex: str, display: str) -> str:
+    tex = re.sub(r"\\arg(?![a-z])", r"\\operatorname{arg}", tex)  # latex2mathml does not know it
+    try:
+        from latex2mathml.converter import convert
+
+        mathml: str = convert(tex, display=display)
+    except Exception:  # of many kinds, for TeX that it cannot read; that is shown as it was written
+        return ""
+    return re.sub("<mi>(?=[a-z]{2,}<)", '<mi style="margin:0 .17em">', mathml)  # it leaves no space around log or tanh
+
+
+def markdown(source: str, attachments: Any = None) -> Markup:
+    """For the staff's text. A student's is already escaped, in a block of HTML that passes through unread."""
+    renderer = WithMathML(escape=False, exclude_anchor_links=True, attachments=attachments)
+    return Markup(MarkdownWithMath(renderer=renderer).render(source))
+
+
+PAGES = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
+PAGES.filters["markdown"] = markdown
+PAGES.filters["python"] = lambda source: Markup(highlight(source, PythonLexer(), HtmlFormatter()))
