@@ -98,7 +98,7 @@ def run(arguments: argparse.Namespace) -> int:
     os.chdir(hub.private)
     os.umask(0o022)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's `&` ignores it, and the Hub stops its servers with it
-    command = [sys.executable, "-I", "-m", "jupyterhub", "--config", str(hub.config)]
+    command = [sys.executable, "-I", "-m", "gradclinic.hub.app", "--config", str(hub.config)]
     os.execve(sys.executable, command, os.environ | {"PATH": prerequisites.search_path()})
 
 
