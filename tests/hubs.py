@@ -151,8 +151,8 @@ def site(name="ml101"):
 
 
 def log_in(browser, address, name, password):
-    page = browser.new_context(viewport={"width": 1400, "height": 1000}).new_page()
-    page.set_default_timeout(120_000)
+    page = browser.new_context(viewport={"width": 1400, "height": 1000}, timezone_id="Asia/Tokyo").new_page()
+    page.context.set_default_timeout(120_000)
     page.goto(address)
     page.get_by_label("Username").fill(name)
     page.get_by_label("Password").fill(password)

@@ -5,12 +5,13 @@ import json
 import pwd
 import re
 import stat
+import subprocess
 import tarfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
-from hubs import Site, Unavailable, free_port, log_in, run, site, wait_until
+from hubs import PYTHON, Site, Unavailable, free_port, log_in, run, site, wait_until
 from lab import QUIET, Lab, find_browser
 
 from gradclinic.content import find_lesson
@@ -78,6 +79,37 @@ def press(page, selector):
     assert dialog.locator(".modal-title").inner_text() == "Success", dialog.inner_text()
 
 
+def in_terminal(page, line, folder):
+    """Types a command into a new terminal, and returns what it printed."""
+    shown = []
+    page.on(
+        "websocket", lambda socket: "terminals" in socket.url and socket.on("framereceived", lambda f: shown.append(f))
+    )
+    Lab(page, None, None).menu("File", "New", "Terminal")
+    wait_until(lambda: page.title() and any("$ " in frame for frame in shown))  # asking the page delivers its events
+    page.locator(".jp-Terminal").click()
+    page.keyboard.type(f"({line}) >~/draft 2>&1; mv ~/draft ~/printed\n")
+    wait_until((folder / "printed").exists)
+    return (folder / "printed").read_text()
+
+
+def processes_of(hub):
+    """The Hub, its proxy and its services, also when they have lost their parent."""
+    folders = (str(hub.hub.private), str(hub.hub.course))
+    return [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] in folders]
+
+
+@contextmanager
+def formgrader_that_runs(hub, code):
+    config = hub.hub.course / "nbgrader_config.py"
+    before = config.read_text()
+    config.write_text(f"{before}\nimport os, time\nif 'JUPYTERHUB_SERVICE_NAME' in os.environ: {code}\n")
+    try:
+        yield
+    finally:
+        config.write_text(before)
+
+
 def exported(hub):
     hub.run_as(None, "gradclinic", "course", "export", LESSON)
     with (hub.hub.course / "grades.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -99,8 +131,22 @@ def test_setup_says_what_it_would_do_and_waits_for_a_yes(hub):
     assert pwd.getpwall() == accounts and list(hub.roster.parent.iterdir()) == [hub.roster]
 
 
-def test_setup_makes_a_hub_that_listens_on_loopback_and_keeps_its_secrets(hub):
+def test_a_start_that_fails_or_is_interrupted_says_why_and_leaves_no_process(hub):
     hub.command("setup", *hub.options, input="y\n")
+    with formgrader_that_runs(hub, "os._exit(3)"):
+        last_line = hub.command("run", status=2).splitlines()[-1]
+    assert re.match("gradclinic: The hub did not start.*formgrader exited with status 3", last_line)
+    assert not processes_of(hub)
+
+    command = [PYTHON.with_name("gradclinic"), "hub", "run", hub.hub.course]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as starting:
+        next(line for line in starting.stderr if "Spawning" in line)
+        starting.terminate()
+        assert starting.wait() == 2 and not processes_of(hub)
+        assert "It was interrupted" in starting.stderr.read()
+
+
+def test_setup_makes_a_hub_that_listens_on_loopback_and_keeps_its_secrets(hub):
     assert "Nothing is missing" in hub.command("check")
     hub.start()
     assert "is running" in hub.command("run", status=2)
@@ -127,6 +173,22 @@ def test_the_instructor_releases_in_formgrader(hub, browser, pages):
     assert stat.S_IMODE(hub.hub.exchange.stat().st_mode) == 0o755
 
 
+def test_formgrader_leads_to_the_files_and_to_a_terminal_with_the_commands(hub, pages):
+    page = formgrader(hub, pages[TEACHER])
+    with page.context.expect_page() as opened:
+        page.locator(f"tr:has-text('{LESSON}') td.preview a").click()
+    lab = opened.value
+    lab.locator(".jp-DirListing-item", has_text=f"{LESSON}.ipynb").wait_for()
+    line = f"cd '{hub.hub.course}' && nbgrader db assignment add {LESSON} --duedate '2040-02-01 23:59 UTC'"
+    assert "usage: gradclinic" in in_terminal(lab, f"{line} && gradclinic --help", hub.home(None))
+    lab.close()
+    assert page.get_by_role("link", name="JupyterLab").get_attribute("href") == "/services/formgrader/lab"
+    page.get_by_role("link", name="Hub", exact=True).click()
+    page.wait_for_url("**/hub/home")
+    page.goto(f"{hub.address}/services/formgrader/")  # where the Hub's own menu leads
+    page.get_by_role("heading", name="Manage Assignments").wait_for()
+
+
 def test_students_land_on_the_first_lesson_without_the_instructors_menus(hub, browser, pages):
     for student in (ALICE, BOB):
         lab = pages[student] = enter(hub, browser, student)
@@ -143,6 +205,7 @@ def test_students_land_on_the_first_lesson_without_the_instructors_menus(hub, br
 def test_students_fetch_repair_and_submit(hub, pages):
     for student in (ALICE, BOB):
         page = assignment_list(pages[student])
+        page.locator("#released_assignments_list").get_by_text("Due Thu, 2 Feb 2040, 08:59 GMT+9").wait_for()
         page.locator("#released_assignments_list").get_by_role("button", name="Fetch").click()
         page.locator("#fetched_assignments_list").get_by_text(LESSON).first.wait_for()
 
@@ -166,13 +229,44 @@ def test_students_fetch_repair_and_submit(hub, pages):
     lab.panel().get_by_label("Draw with").check()
     lab.panel().get_by_text("Changed lines").wait_for()
     assert lab.notebook.get_by_text("Passed on cpu").count() == len(find_lesson(LESSON).exercises())
-    lab.page.keyboard.press("ControlOrMeta+s")
-    wait_until(lambda: "two paths cancel." in (hub.home(ALICE) / LESSON / f"{LESSON}.ipynb").read_text())
+    written.dblclick()
+    lab.retype(written, "The two paths cancel. This is not saved.")
 
     for student in (ALICE, BOB):
         page = assignment_list(pages[student])
         page.locator("#fetched_assignments_list").get_by_role("button", name="Submit").click()
         page.locator("#submitted_assignments_list").get_by_text("UTC").wait_for()
+    [handed_in] = hub.hub.exchange.glob(f"*/inbound/{hub.account(ALICE).pw_name}+*/*.ipynb")
+    assert "This is not saved." in handed_in.read_text()
+
+
+def test_nothing_is_handed_in_when_the_edits_cannot_be_saved(hub, pages):
+    lab, before = pages[ALICE], list(hub.hub.exchange.glob("*/inbound/*"))
+    lab.page.locator(".lm-DockPanel-tabBar").get_by_text(LESSON).click()
+    lab.retype(lab.notebook.locator(".jp-MarkdownCell", has_text="This is not saved."), "The two paths cancel.")
+    lab.page.route("**/api/contents/**", lambda r: r.fulfill(status=500) if r.request.method == "PUT" else r.fallback())
+    lab.page.once("dialog", lambda dialog: dialog.accept())
+    with lab.page.expect_event("dialog") as warning:
+        assignment_list(lab).locator("#fetched_assignments_list").get_by_role("button", name="Submit").click()
+    assert "could not be saved" in warning.value.message
+    lab.page.unroute_all()
+    lab.page.locator(".jp-Dialog").get_by_role("button").last.click()
+    assert list(hub.hub.exchange.glob("*/inbound/*")) == before
+
+
+def test_students_see_a_changed_due_date_and_only_of_what_is_released(hub, pages):
+    page = formgrader(hub, pages[TEACHER])
+    page.locator(f"tr:has-text('{LESSON}') td.edit a").click()
+    page.locator("input.modal-duedate").fill("2040-03-01T12:00")
+    page.locator("input.modal-timezone").fill("+0100")
+    page.get_by_role("button", name="Save").click()
+    published = hub.hub.exchange / "due_dates.json"
+    wait_until(lambda: json.loads(published.read_text()) == {LESSON: "2040-03-01T11:00:00+00:00"})
+    assignment_list(pages[BOB]).locator("#fetched_assignments_list").get_by_text("(2040-03-01 11:00 UTC)").wait_for()
+
+
+def test_a_students_terminal_has_the_commands(hub, pages):
+    assert LESSON in in_terminal(pages[BOB].page, "nbgrader list", hub.home(BOB))
 
 
 def test_a_students_kernel_has_its_own_account_and_limits(hub, pages):
@@ -221,6 +315,15 @@ def test_staff_collect_grade_mark_and_return(hub, browser, pages):
         written.locator("textarea").fill(COMMENT)
         written.locator("textarea").blur()
 
+    helper.locator("#clinic-score", has_text="Total: 10 / 10").wait_for()
+    with helper.context.expect_page() as opened:
+        helper.locator(".live-notebook a:visible").click()
+    opened.value.locator(".jp-Notebook").get_by_role("heading", name="Repair").wait_for()
+    opened.value.close()
+    helper.get_by_role("link", name="Log out").click()
+    helper.wait_for_url("**/hub/login*")
+    formgrader(hub, helper).get_by_label("Password").wait_for()
+
     for button in ("generate-feedback", "release-feedback"):
         press(formgrader(hub, page), f"tr:has-text('{LESSON}') td.{button} a")
     grades = exported(hub)
@@ -237,7 +340,9 @@ def test_each_student_reads_their_own_feedback(hub, pages):
     page = pages[ALICE].page
     page.get_by_text("view feedback").click()
     page.locator(".jp-DirListing-item", has_text=f"{LESSON}.html").dblclick()
-    page.frame_locator(".jp-HTMLViewer iframe").get_by_text(COMMENT).wait_for()
+    viewer = page.frame_locator(".jp-HTMLViewer iframe")
+    viewer.get_by_role("link", name="Written answer").click()
+    viewer.locator(":target").get_by_text(COMMENT).wait_for()
 
 
 def test_a_student_is_refused_the_course_and_the_work_of_others(hub, pages):
@@ -248,7 +353,8 @@ def test_a_student_is_refused_the_course_and_the_work_of_others(hub, pages):
         assert path.is_file() and "Permission denied" in hub.run_as(BOB, "cat", path, status=1)
     assert "Permission denied" in hub.run_as(BOB, "mv", exchange, f"{exchange}2", status=1)
     page = pages[BOB].page.context.new_page()
-    for path in ("services/formgrader/formgrader", "services/formgrader/lab", f"user/{ALICE}/lab", "hub/admin"):
+    staff_only = [f"services/formgrader/{name}" for name in ("formgrader", "lab", "gradclinic/scores")]
+    for path in (*staff_only, f"user/{ALICE}/lab", "hub/admin"):
         assert page.goto(f"{hub.address}/{path}").status == 403, path
 
 
@@ -260,7 +366,9 @@ def test_work_and_grades_survive_new_students_an_upgrade_and_a_restart(hub, brow
     hub.run_as(None, "gradclinic", "course", "update", "01")
     hub.run_as(None, "gradclinic", "course", "grade")
     hub.stop()
-    hub.start()
+    # Once, for longer than JupyterHub waits by default.
+    with formgrader_that_runs(hub, "time.sleep(0 if 'WAITED' in os.environ else 31); os.environ['WAITED'] = '1'"):
+        hub.start()
     assert {student: row for student, row in exported(hub).items() if student != "root"} == grades
     assert "two paths cancel." in (hub.home(ALICE) / LESSON / f"{LESSON}.ipynb").read_text()
     for path in ("hub/spawn", f"user/{BOB.lower()}/lab"):  # with the cookie from before

@@ -95,6 +95,11 @@ def test_a_student_lands_on_the_first_lesson_and_keeps_their_edits(start):
     assert (places[1] / "nbgrader_config.py").is_file()
 
 
+def test_a_students_lab_gets_the_extension_that_saves_before_submitting(start, tmp_path):
+    (tmp_path / "bin" / "jupyterhub-singleuser").write_text('#!/bin/sh\necho "$JUPYTER_PATH"; echo :\n')
+    assert (start("ada")[0] / "labextensions" / "gradclinic-assignments" / "package.json").is_file()
+
+
 def test_the_grader_gets_a_whole_course_once(start):
     with pytest.raises(subprocess.CalledProcessError):
         start(GRADER, INTERRUPT="1")

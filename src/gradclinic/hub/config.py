@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jupyterhub.auth import PAMAuthenticator
+from jupyterhub.services.service import Service
 from jupyterhub.spawner import LocalProcessSpawner, set_user_setuid
 from jupyterhub.utils import random_port
 from traitlets import Instance
@@ -16,6 +17,7 @@ from gradclinic.hub.owner import PATH
 from gradclinic.hub.state import TEMPLATES, Hub, Settings, login
 
 SERVICE = "formgrader"
+START_SECONDS = 300  # a class starts all at once, and a first start compiles much Python
 MAX_TASKS = 256  # a student's processes and threads
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT")
 
@@ -77,11 +79,12 @@ def _spawn(c: Any, hub: Hub, settings: Settings) -> None:
     c.StudentSpawner.settings = settings
     c.Spawner.cmd = [sys.executable, "-I", "-m", "gradclinic.hub.server", "--student"]
     c.Spawner.disable_user_config = True
-    c.Spawner.http_timeout = c.Spawner.start_timeout = 300  # a class starts all at once
+    c.Spawner.http_timeout = c.Spawner.start_timeout = START_SECONDS
     c.Spawner.env_keep = ["LD_LIBRARY_PATH"]
     c.Spawner.environment = {
         **_environment("student"),
         **dict.fromkeys(THREAD_VARIABLES, str(settings.threads)),
+        "JUPYTER_PATH": str(TEMPLATES / "student"),  # for its labextensions/
         "GRADCLINIC_EXCHANGE": str(hub.exchange),
         "GRADCLINIC_COURSE_ID": settings.course_id,
     }
@@ -94,8 +97,9 @@ def _formgrader(hub: Hub, settings: Settings) -> dict[str, Any]:
         "command": [sys.executable, "-I", "-m", "gradclinic.hub.server"],
         "user": settings.grader,
         "cwd": str(hub.course),
-        "environment": _environment("grader"),
+        "environment": _environment("grader") | {"JUPYTERHUB_DEFAULT_URL": "/formgrader"},
         "oauth_no_confirm": True,
+        **({"timeout": START_SECONDS} if hasattr(Service, "timeout") else {}),  # since JupyterHub 6
     }
 
 

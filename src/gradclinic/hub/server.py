@@ -1,6 +1,7 @@
 """The Jupyter server that the Hub starts for each person, and for Formgrader. It runs as that account."""
 
 import os
+import shlex
 import sys
 import tempfile
 from contextlib import suppress
@@ -12,6 +13,9 @@ from gradclinic.content import built_lessons
 def main() -> None:
     is_student = sys.argv[1:2] == ["--student"]
     options = ["--KernelManager.transport=ipc"]  # any account could listen to a kernel's output on a loopback port
+    # The login shell resets PATH, so this environment's commands are put back after it.
+    shell = f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH exec /bin/bash"
+    options += [f"--ServerApp.terminado_settings=shell_command=/bin/bash -lc {shlex.quote(shell)}"]
     if is_student:
         first = built_lessons()[0].starter
         if not os.path.lexists(Path.home() / first.name):

@@ -18,6 +18,9 @@ else
     lesson=$(python -P -c "from gradclinic.content import built_lessons; print(built_lessons()[0].starter)")
     # A full disk must not lock its owner out.
     [ -e "$(basename "$lesson")" ] || cp "$lesson" . || rm -f "$(basename "$lesson")"
+    # For its labextensions/, which make Submit save first.
+    JUPYTER_PATH=$(python -P -c "from gradclinic.hub.state import TEMPLATES; print(TEMPLATES / 'student')")
+    export JUPYTER_PATH
 fi
 
 export JUPYTER_CONFIG_PATH="$here/$role:$here"
