@@ -26,11 +26,12 @@ from gradclinic.content import find_lesson
 LESSON = find_lesson("01")
 
 
-def hand_in(course: Course, students: int) -> None:
+def hand_in(course: Course, students: int, scratch: bool) -> None:
     """Each answer is right (70%), wrong (15%) or untouched (15%). Edited ones have names of the student's own."""
     worked = {cell.id: cell.source for cell in nbformat.read(LESSON.solution, as_version=4).cells}
     notebook = nbformat.read(course.release(LESSON.name), as_version=4)
     answers = [(cell, cell.source) for cell in notebook.cells if cell.metadata.get("nbgrader", {}).get("solution")]
+    notebook.cells += [nbformat.v4.new_code_cell("print(Thrower())")] * scratch  # any failure then gets a second try
     for number in range(students):
         dice = random.Random(number)
         for cell, starter in answers:
@@ -69,10 +70,10 @@ def report(label: str, students: int, seconds: float, memory: list[float]) -> No
     print(f"| {label} | {students} | {seconds:.0f} | {seconds / students:.2f} | {peaks} |", flush=True)
 
 
-def ours(folder: Path, students: int) -> tuple[float, str]:
-    hand_in(create_course(folder, [LESSON]), students)
+def ours(folder: Path, students: int, scratch: bool = False) -> tuple[float, str]:
+    hand_in(create_course(folder, [LESSON]), students, scratch)
     seconds, memory = run(folder, "gradclinic", "course", "grade")
-    report("`gradclinic course grade`", students, seconds, memory)
+    report("`gradclinic course grade`" + ", with second tries" * scratch, students, seconds, memory)
     done = sorted(path.stat().st_mtime for path in folder.glob("results/*/*.json"))
     part = min(100, students - 1)
     pace = f"{(done[part] - done[0]) / part:.2f} s each for the first {part}"
@@ -100,13 +101,16 @@ def main() -> None:
     print("| Grader | Submissions | Seconds | Each | Peak MB, first half | second half |\n|---|---|---|---|---|---|")
     notes = []
     with tempfile.TemporaryDirectory() as scratch:
-        small, plain, large = (Path(scratch) / name for name in ("small", "stock", "large"))
+        small, again, plain, large = (Path(scratch) / name for name in ("small", "again", "stock", "large"))
         seconds, _ = ours(small, arguments.students)
+        extra = ours(again, arguments.students, scratch=True)[0] - seconds
+        tries = len({student for (student, name), score in scores(again).items() if "check_" in name and not score})
+        notes.append(f"{tries} second tries added {extra / tries:.2f} s each.")
         if not arguments.no_stock:
             baseline = stock(plain, small / "submitted", arguments.students)
             same = "identical" if scores(small) == scores(plain) else "DIFFERENT"
             notes.append(
-                f"{baseline / seconds:.1f} times faster (target 6); the {len(scores(small))} scores are {same}."
+                f"{baseline / seconds:.1f} times faster (target 20); the {len(scores(small))} scores are {same}."
             )
         if arguments.large:
             notes.append(f"Of {arguments.large}: {ours(large, arguments.large)[1]}.")

@@ -159,7 +159,7 @@ def _parser() -> argparse.ArgumentParser:
     sub[check].add_argument("notebooks", nargs="+", metavar="NOTEBOOK")
     sub[check].add_argument("--json", action="store_true", help="print the results as JSON")
     sub[check].add_argument(
-        "--timeout", type=number(1, 3600), default=20, metavar="SECONDS", help="for a cell or an answer (default: 20)"
+        "--timeout", type=number(1, 3600), default=20, metavar="SECONDS", help="of processor time (default: 20)"
     )
     sub[diagnose].add_argument("--json", type=Path, metavar="FILE", help="also write the findings there")
     sub[diagnose].add_argument("--steps", type=number(1, 10**9), metavar="N", help="stop after N optimizer steps")

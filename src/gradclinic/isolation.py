@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
+import numpy.random  # now, and not in each of the grader's forks
 import torch
 
 from gradclinic.devices import CPU, Device
@@ -23,7 +23,7 @@ class Isolation:
         self._seed, self._device = seed, device
         self._streams: list[tuple[Callable[[], Any], Callable[[Any], Any], Callable[[int], Any]]] = [
             (torch.get_rng_state, torch.set_rng_state, torch.default_generator.manual_seed),
-            (np.random.get_state, np.random.set_state, np.random.seed),
+            (numpy.random.get_state, numpy.random.set_state, numpy.random.seed),
             (random.getstate, random.setstate, random.seed),
         ]
         if device.is_gpu or torch.cuda.is_initialized():  # torch.manual_seed reseeds the GPU from anywhere

@@ -26,7 +26,11 @@ class Control:
         self._solution, self._notify = Submission(read_notebook(lesson.solution), lesson.outline()), notify
         self._broken: dict[str, str] = {}  # why the solution of an exercise does not run
         self._reconsidered = False
-        self.prove(self._solution.release.exercises())
+        names = self._solution.release.exercises()
+        answers = [source for name in names for source in self._solution.versions(answer_to(name))[0].sources]
+        if any("optim" in source for source in (self.judge.probes, *answers)):
+            sandbox.preloads.add("optimizers")
+        self.prove(names)
 
     def session(self, patient: bool = False) -> Session:
         """A patient one waits longer, by as much as other programs slow this one down."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradclinic.checking.saved.attempts import Outcome, attempt_all
+from gradclinic.checking.saved.second_try import Surroundings
 from gradclinic.checking.saved.session import CannotStart
 from gradclinic.checking.verdict import Verdict
 from gradclinic.classroom import feedback
@@ -21,11 +22,14 @@ def examine(control: Control, release: Path, folder: Path, retried: frozenset[st
     sandbox, session = control.sandbox, control.session(patient=retried is not None)
     if retried is not None:
         control.reconsider()
-    times_killed, room = sandbox.times_killed, sandbox.terms.limits["disk_mb"] * 2**20 // 2
+    times_killed = sandbox.times_killed
+
+    def surroundings() -> Surroundings:
+        sandbox.preloads.add("notebooks")
+        return reading.surroundings(room=sandbox.terms.limits["disk_mb"] * 2**20 // 2)
+
     try:
-        outcomes = attempt_all(
-            reading.submission, control.judge, session, lambda: reading.surroundings(room), apart=retried is not None
-        )
+        outcomes = attempt_all(reading.submission, control.judge, session, surroundings, apart=retried is not None)
     except CannotStart as error:
         raise GraderFault(f"It cannot be run: {error}.") from None
     finally:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from nbgrader.api import Gradebook
 from nbgrader.exchange import default as exchange
 
 from gradclinic.classroom.course import RESULTS, Course, StorageError
@@ -76,8 +77,9 @@ def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool, notif
         _advise_regrade(course, older, notify)
     settings = Clinic(config=course.config)
     terms = terms_of(course, settings)
-    for task, findings in examine_all(tasks, terms, settings.workers or _workers(terms), notify):
-        yield task.lesson.name, task.student, _settle(course, task, findings)
+    with course.gradebook() as gradebook:  # once: each opening compiles all of its queries again
+        for task, findings in examine_all(tasks, terms, settings.workers or _workers(terms), notify):
+            yield task.lesson.name, task.student, _settle(course, gradebook, task, findings)
 
 
 def _advise_regrade(course: Course, count: int, notify: Callable[[str], None]) -> None:
@@ -94,16 +96,17 @@ def _workers(terms: Terms) -> int:
     return min(cores, GPU_WORKERS) if terms.gpu and gpu_files() else cores
 
 
-def _settle(course: Course, task: Task, findings: Findings | GraderFault) -> Result:
+def _settle(course: Course, gradebook: Gradebook, task: Task, findings: Findings | GraderFault) -> Result:
     assignment = task.lesson.name
     if isinstance(findings, GraderFault):
         outdate_result(course, assignment, task.student)
         return Result("", str(findings))
     try:
-        return record(course, assignment, task.student, task.fingerprint, findings)
+        return record(course, gradebook, assignment, task.student, task.fingerprint, findings)
     except (StorageError, OSError):  # a full disk is the same for everyone
         raise
     except Exception as error:  # the batch goes on; this one stays not graded
+        gradebook.db.rollback()
         return Result("", f"Its marks could not be stored: {describe(error)}")
 
 

@@ -10,19 +10,21 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 from nbgrader import utils
-from nbgrader.preprocessors import SaveAutoGrades
+from nbgrader.api import Gradebook
 
-from gradclinic.classroom.course import QUIET, Course
+from gradclinic.classroom.course import Course
 from gradclinic.classroom.findings import Findings
 from gradclinic.classroom.handing_in import hand_in_of
-from gradclinic.classroom.penalties import apply_late_penalties
+from gradclinic.classroom.penalties import update_penalty
 from gradclinic.classroom.reading.files import BOOKKEEPING
 from gradclinic.classroom.results import Result, outdate_result, save_result
 from gradclinic.files import write_atomically
 from gradclinic.notebook import answer_to
 
 
-def record(course: Course, assignment: str, student: str, fingerprint: str, findings: Findings) -> Result:
+def record(
+    course: Course, gradebook: Gradebook, assignment: str, student: str, fingerprint: str, findings: Findings
+) -> Result:
     """Manual marks and comments stay as they are."""
     earlier = outdate_result(course, assignment, student)  # if this is killed, the submission counts as not graded
     hand_in = hand_in_of(course, assignment, student, earlier)
@@ -34,16 +36,17 @@ def record(course: Course, assignment: str, student: str, fingerprint: str, find
     _write_files(course, assignment, student, notebook)
 
     answers = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in findings.sources.items()}
-    with course.gradebook() as gradebook, warnings.catch_warnings(action="ignore"):  # SQLAlchemy's, about nbgrader
+    with warnings.catch_warnings(action="ignore"):  # SQLAlchemy's, about nbgrader
         gradebook.update_or_create_student(student)
-        gradebook.update_or_create_submission(assignment, student).timestamp = hand_in.time
-        submitted = gradebook.find_submission_notebook(assignment, assignment, student)
+        submission = gradebook.update_or_create_submission(assignment, student)
+        submission.timestamp = hand_in.time
+        submitted = next(entry for entry in submission.notebooks if entry.name == assignment)
         to_review = [grade.name for grade in submitted.grades if _is_outdated(grade, earlier, answers)]
+        _enter_scores(submitted, findings, to_review)
+        gradebook.db.flush()
+        gradebook.db.expire_all()  # a grade's score is computed by the database
+        update_penalty(course, submission)
         gradebook.db.commit()
-        SaveAutoGrades(log=QUIET).preprocess(notebook, course.resources(assignment, student))
-        _leave_to_the_marker(submitted, findings, to_review)
-        gradebook.db.commit()
-    apply_late_penalties(course, assignment, only=student)
 
     notes = [f"{name}: the answer has changed since it was marked by hand. That mark was kept." for name in to_review]
     repairs = findings.repairs + notes + hand_in.notes
@@ -64,13 +67,13 @@ def _is_outdated(grade: Any, earlier: Result | None, answers: dict[str, str]) ->
     )
 
 
-def _leave_to_the_marker(submitted: Any, findings: Findings, to_review: list[str]) -> None:
+def _enter_scores(submitted: Any, findings: Findings, to_review: list[str]) -> None:
     """Only a judged check earns points by itself, and only a blank written answer earns 0 by itself."""
     blank = {name for name, text in findings.sources.items() if not text and name not in findings.doubted}
-    decided = blank | {f"check_{e.name}" for e in findings.exercises if e.name not in findings.doubted}
+    passed = dict.fromkeys(blank, False)
+    passed |= {f"check_{e.name}": e.state == "passed" for e in findings.exercises if e.name not in findings.doubted}
     for grade in submitted.grades:
-        if grade.name not in decided:
-            grade.auto_score = None
+        grade.auto_score = grade.cell.max_score * passed[grade.name] if grade.name in passed else None
         grade.needs_manual_grade = grade.name in to_review or (grade.auto_score is None and grade.manual_score is None)
     blank |= {answer_to(exercise.name) for exercise in findings.exercises if exercise.state == "not-attempted"}
     for comment in submitted.comments:
@@ -79,7 +82,7 @@ def _leave_to_the_marker(submitted: Any, findings: Findings, to_review: list[str
 
 def _graded_notebook(course: Course, assignment: str, findings: Findings) -> NotebookNode:
     """The assignment's questions with the student's answers. None of the student's outputs or metadata gets in."""
-    notebook: NotebookNode = nbformat.reads(course.release(assignment).read_text(encoding="utf-8"), as_version=4)
+    notebook: NotebookNode = nbformat.v4.reads(course.release(assignment).read_text(encoding="utf-8"))
     notebook.cells = [
         cell
         for cell, following in zip(notebook.cells, [*notebook.cells[1:], None], strict=True)

@@ -18,6 +18,8 @@ from gradclinic.errors import ClinicError
 from gradclinic.mode import GRADING, SIMULATE
 
 SEPARATE, SHARED, DONE = b"S", b"H", b"D"
+# Imported once by the runner, and only when needed. A computation there would start threads, which a fork loses.
+PRELOADS = {"optimizers": ["torch._dynamo"], "notebooks": ["gradclinic.checking.saved.shell", "matplotlib.pyplot"]}
 PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 
 
@@ -36,6 +38,7 @@ class Sandbox:
         self._control: socket.socket | None = None
         self._cleanup = ExitStack()
         self._state = b""
+        self.preloads: set[str] = set()
         self.times_killed = 0  # from outside: with namespaces of its own, an answer cannot reach the runner
 
     def launch(self) -> None:
@@ -90,7 +93,7 @@ class Sandbox:
         ours, theirs = socket.socketpair()
         try:
             with theirs, suppress(OSError):  # a runner that has died shows as a process that gives no reply
-                socket.send_fds(control, [b"."], [theirs.fileno()])
+                socket.send_fds(control, [" ".join([".", *self.preloads]).encode()], [theirs.fileno()])
             yield ours
         finally:
             ours.close()

@@ -13,27 +13,29 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 from gradclinic.checking.saved.interpreter import serve
 from gradclinic.classroom.sandbox import jail
-from gradclinic.classroom.sandbox.client import DONE, SEPARATE, SHARED
-
-# Imports only: a computation here would start threads, which do not survive a fork.
-PRELOAD = ("torch._dynamo",)
+from gradclinic.classroom.sandbox.client import DONE, PRELOADS, SEPARATE, SHARED
 
 
 def main(confined: bool, limits: dict[str, int]) -> None:
     control = socket.socket(fileno=os.dup(0))
     if confined:
         jail.stop_being_root()
-    for name in PRELOAD:
-        import_module(name)
-    gc.freeze()  # a collection in a fork would copy every page that it visits
     separate = confined and os.waitpid(_fork(lambda: jail.enter_namespaces(1)), 0)[1] == 0
     control.sendall(SEPARATE if separate else SHARED)
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        keeper = _fork(lambda: _keep(control, descriptors[0], confined, separate, limits))
+    while True:
+        preloads, descriptors, *_ = socket.recv_fds(control, 256, 1)
+        if not descriptors:
+            return
+        for name in (name for group in preloads.decode().split()[1:] for name in PRELOADS[group]):
+            with suppress(ImportError):  # the process that needs it will say so
+                import_module(name)
+        gc.freeze()  # a collection in a fork would copy every page that it visits
+        keeper = _fork(partial(_keep, control, descriptors[0], confined, separate, limits))
         os.close(descriptors[0])
         if os.waitpid(keeper, 0)[1]:
             return
