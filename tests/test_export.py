@@ -1,6 +1,7 @@
 import csv
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,29 @@ def test_moodle_gets_each_of_its_keys():
         ["", "08", "", "Al", "Bo", "", ""],
         ["jd", "07", "jd@example.edu", "Jane", "Doe", "0.3", ""],
     ]
+
+
+def test_moodles_default_export_works_through_the_email_address(capsys):
+    header = "First name,Last name,ID number,Institution,Department,Email address,Course total (Real)\n"
+    course = make_course(header + "Jane,Doe,,,,jd@example.edu,-\nAl,Bo,08,,,al@example.edu,-")
+    with zipfile.ZipFile("download.zip", "w") as archive:
+        archive.writestr("Jane Doe_31_assignsubmission_file/a.ipynb", "{}")
+    assert run("import", "2", "download.zip") == 0 and course.submitters(OTHER) == ["jd@example.edu"]
+    grade(course, "jd@example.edu", 8, 1)
+    Path("class.csv").write_text(
+        header + "Jane,Doe,07,,,JD@example.edu,-\nAl,Bo,,,,al@example.edu,-\nCy,Do,,,,cy@example.edu,-"
+    )
+    run("roster", "class.csv")
+    assert run("export", "1", "--format", "moodle") == 0
+    assert rows()[1:] == [
+        ["", "08", "al@example.edu", "Al", "Bo", ""],
+        ["", "", "cy@example.edu", "Cy", "Do", ""],
+        ["", "07", "JD@example.edu", "Jane", "Doe", "9.0"],
+    ]
+    assert "identify users by the column 'Email address'" in capsys.readouterr().out
+    Path("class.csv").write_text("id,email\ncy,cy@example.edu")
+    with pytest.raises(ClinicError, match="seems to be 'cy@example.edu'"):
+        run("roster", "class.csv")
 
 
 def test_a_submission_that_is_not_graded_yet_has_no_score_even_off_the_roster():

@@ -67,6 +67,63 @@ def test_without_an_id_the_name_decides(name, place):
     assert tree() == {f"jmunoz:{place}": "work"}
 
 
+def filed(roster, names, *options):
+    """Whose folder each name's file went to. `roster` has "First/Last" for s0, s1 and so on."""
+    make_course("id,first name,last name\n" + "\n".join(f"s{n},{x.replace('/', ',')}" for n, x in enumerate(roster)))
+    forms = [
+        f"{name}_{n}_7_a" if name.islower() else f"{name}_{n}_assignsubmission_file/a" for n, name in enumerate(names)
+    ]
+    pack({form: str(n) for n, form in enumerate(forms)})
+    run("import", "1", "download.zip", *options)
+    owners = {int(n): place.removesuffix(":a") for place, n in tree().items()}
+    return [owners.get(n) for n in range(len(names))]
+
+
+@pytest.mark.parametrize(
+    ("roster", "names", "owners"),
+    [
+        (["राम/शर्मा"], ["रीमा शर्मा"], [None]),
+        (["राम/शर्मा", "रीमा/शर्मा"], ["रीमा शर्मा", "राम शर्मा"], ["s1", "s0"]),
+        (["มานี/ใจดี"], ["มีนา ใจดี"], [None]),
+        (["かな/こと", "Андрей/Бо"], ["かな ごと", "Андреи Бо"], [None, None]),
+        (["An/Lê", "An/Lệ", "An/Le"], ["An Lệ", "An Le", "An Le\u0302"], ["s1", "s2", "s0"]),
+        (["An/Lê", "An/Lệ"], ["An Le"], [None]),
+        (["An/Lê"], ["An Lệ"], [None]),
+        (["An/Lê"], ["An Le", "An Lê"], [None, "s0"]),
+        (["An/Le"], ["An Lệ", "An Lê"], [None, None]),
+        (["An/Lê", "Le/An"], ["An Le"], [None]),
+        (["Νίκος/Δήμου"], ["ΝΙΚΟΣ ΔΗΜΟΥ"], ["s0"]),
+        (["Wei/Li", "Li/Wei"], ["Li Wei", "Wei Li"], ["s1", "s0"]),
+        (["Wei/Li", "Li/Wei"], ["Li, Wei"], ["s0"]),
+        (["Wei/Li"], ["Li Wei", "Wei Li"], [None, "s0"]),
+        (["Wei/Li", "Li/Wei", "Al/Bo"], ["Li Wei", "Bo Al"], [None, "s2"]),
+        (["Wei/Li", "Li/Wei", "Al/Bo", "Cy/Do"], ["Li Wei", "Bo Al", "Do Cy"], ["s0", "s2", "s3"]),
+        (["An Na/Li", "Anna/Li"], ["Anna Li", "An Na Li"], ["s1", "s0"]),
+        (["Al/O'Neil", "Al/ONeil"], ["Al ONeil"], [None]),
+        (["Wei/Li", "Li/Wei", "An/Lê", "An/Lệ"], ["liwei", "lệan", "lean"], ["s0", "s3", None]),  # Canvas's
+    ],
+)
+def test_an_exact_name_wins_and_a_doubtful_one_is_not_filed(roster, names, owners):
+    assert filed(roster, names) == owners
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_among_names_that_nearly_agree_everyone_gets_their_own_work(seed):
+    draw = random.Random(seed)
+    words = ["Le", "Lê", "Lệ", "Li", "Wei", "राम", "रीमा", "มานี", "มีนา"]
+    people = draw.sample([f"{first}/{last}" for first in words for last in words], 30)
+    senders = draw.sample(range(30), 20)
+    assert filed(people, [people[n].replace("/", " ") for n in senders]) == [f"s{n}" for n in senders]
+
+
+def test_the_instructor_is_told_how_to_file_a_doubtful_name(capsys):
+    assert filed(["Al/Bo", "Al/Bo"], ["Al Bo", "Al Bo"], "--match", "0=s1") == ["s1", None]
+    assert "it could belong to s0 or s1. To file it, add --match 1=ID" in capsys.readouterr().out
+    for slip, cause in (("1=s7", "no id 's7'"), ("9=s0", "No file has the number '9'"), ("1", "no id ''")):
+        with pytest.raises(ClinicError, match=cause):
+            run("import", "1", "download.zip", "--match", slip)
+
+
 def test_utf8_names_that_are_not_flagged_as_such():
     make_course(CANVAS_ROSTER)
     pack({"Zo## ONeil_31_assignsubmission_file_a.ipynb": "work"})
@@ -75,7 +132,7 @@ def test_utf8_names_that_are_not_flagged_as_such():
 
 
 def test_doubtful_files_are_listed_and_the_rest_is_imported(capsys):
-    make_course("id,name,lms_user_id\nal1,Al Bo,\nal2,Ál Bo,\ncy,Cy Do,\ned,Ed Fo,77")
+    make_course("id,name,lms_user_id\nal1,Al Bo,\nal2,Al Bo,\ncy,Cy Do,\ned,Ed Fo,77")
     link = zipfile.ZipInfo("foed_77_3_link.ipynb")
     link.external_attr = (stat.S_IFLNK | 0o777) << 16
     causes = {

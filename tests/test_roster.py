@@ -36,6 +36,8 @@ def test_canvas_gives_logins_and_neither_points_possible_nor_the_test_student():
         ("First name,Surname,ID number,Institution\nJane,Doe,0042,", Student("0042", "Jane", "Doe", id_number="0042")),
         ("ID number,Username\n0042,jd", Student("jd", id_number="0042", username="jd")),
         ("ID number,Username\n0042,", Student("0042", id_number="0042")),
+        ("Username,ID number,Email\n,,jd@example.edu", Student("jd@example.edu", email="jd@example.edu")),
+        ("First name,Surname,Email\nJ,D,jd@example.edu", Student("jd@example.edu", "J", "D", "jd@example.edu")),
         ("Vorname;Nachname;ID-Nummer\nJane;Doe;7", Student("7", "Jane", "Doe", id_number="7")),
         ("LastName,FirstName,ID,SIS Login ID\nDoe,Jane,5,jd", Student("jd", "Jane", "Doe", lms_user_id="5")),
         ('sep=;\n Student ID ; Full Name\n="007" ; "Doe, Jane" \nTotal;1', Student("007", "Jane", "Doe")),

@@ -31,6 +31,9 @@ def add_commands(commands: "argparse._SubParsersAction[Any]") -> None:
         "when", nargs=argparse.REMAINDER, metavar="WHEN", help='such as "2030-02-01 23:59 America/New_York", or "none"'
     )
     sub[import_].add_argument("zip", type=Path, metavar="ZIP")
+    sub[import_].add_argument(
+        "--match", action="append", default=[], metavar="NUMBER=ID", help="whose the files with this number are"
+    )
     sub[export].add_argument("--format", choices=("plain", "canvas", "moodle"), default="plain", help="default: plain")
     for run, output in ((export, "grades.csv"), (report, "report.html")):
         sub[run].add_argument("assignments", nargs="*", metavar="ASSIGNMENT", help="default: all")
@@ -85,10 +88,13 @@ def import_(arguments: argparse.Namespace) -> int:
 
     course = _course()
     [assignment] = assignments_named(course, [arguments.assignment])
-    done = import_download(course, assignment, arguments.zip)
+    asked = {number.strip(): login.strip() for number, _, login in (pair.partition("=") for pair in arguments.match)}
+    done = import_download(course, assignment, arguments.zip, asked)
     print(f"{assignment}: {len(done.new)} new, {len(done.replaced)} replaced, {len(done.unchanged)} unchanged.")
     for student, place in done.replaced.items():
         print(f"  {student}'s earlier submission is kept in {place.relative_to(course.root)}")
+    for name, owner in done.inexact.items():
+        print(f"  {name!r} is taken to be {owner.name!r} ({owner.id}), the only such name on the roster.")
     if done.late:
         print(f"Canvas marks as late: {', '.join(done.late)}.")
     if done.new or done.replaced:
@@ -102,7 +108,7 @@ def import_(arguments: argparse.Namespace) -> int:
 
 
 def export(arguments: argparse.Namespace) -> int:
-    from gradclinic.classroom.lms.export import write_csv
+    from gradclinic.classroom.lms.export import moodle_advice, write_csv
     from gradclinic.classroom.lms.markbook import open_markbook
 
     course = _course()
@@ -112,6 +118,8 @@ def export(arguments: argparse.Namespace) -> int:
         book = book.handed_in()  # an empty column would erase what the LMS holds for that assignment
     write_csv(book, arguments.format, arguments.output)
     status = _summarise(book, arguments.output)
+    if arguments.format == "moodle":
+        print(moodle_advice(book))
     if book.count("needs marking"):
         print("Scores that need marking lack the points of a written answer. Mark those in Formgrader.")
     if status:

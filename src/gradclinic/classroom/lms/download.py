@@ -15,8 +15,9 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from gradclinic.classroom.course import REPLACED, Course
-from gradclinic.classroom.lms.download_names import Label, Matcher, Unmatched, read_label
-from gradclinic.classroom.lms.students import letters_of, load_students
+from gradclinic.classroom.lms.download_names import Label, Sender, Unmatched, read_label
+from gradclinic.classroom.lms.matching import Fit, match_all
+from gradclinic.classroom.lms.students import Student, letters_of, load_students
 from gradclinic.classroom.reading.files import BOOKKEEPING, MAX_FILES
 from gradclinic.errors import ClinicError
 from gradclinic.notebook import MAX_MEGABYTES
@@ -35,15 +36,18 @@ class Outcome:
     unchanged: list[str] = field(default_factory=list)
     replaced: dict[str, Path] = field(default_factory=dict)  # where each student's earlier submission now is
     late: list[str] = field(default_factory=list)  # as Canvas says
+    inexact: dict[str, Student] = field(default_factory=dict)  # names that matched in another order, or unaccented
     left_out: list[tuple[str, str]] = field(default_factory=list)  # a name in the zip, and the cause
 
 
-def import_download(course: Course, assignment: str, path: Path) -> Outcome:
+def import_download(course: Course, assignment: str, path: Path, asked: dict[str, str] | None = None) -> Outcome:
+    """`asked` gives students' ids by the numbers in the files' names."""
     students, outcome = load_students(course), Outcome()
     if not students:
         raise ClinicError("The course has no students to match the files to. Run `gradclinic course roster` first.")
     with _open(path) as archive:
-        for student, uploads in sorted(_by_student(archive, Matcher(students.values()), outcome).items()):
+        sent = _by_sender(archive, outcome)
+        for student, uploads in sorted(_by_student(sent, students, asked or {}, outcome).items()):
             try:
                 files = _read(archive, uploads, assignment)
             except Unmatched as cause:  # a part of a submission must not replace a whole one
@@ -82,23 +86,40 @@ def _name_of(member: zipfile.ZipInfo) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/")
 
 
-def _by_student(archive: zipfile.ZipFile, matcher: Matcher, outcome: Outcome) -> dict[str, list[Upload]]:
-    uploads: dict[str, list[Upload]] = defaultdict(list)
+def _by_sender(archive: zipfile.ZipFile, outcome: Outcome) -> dict[Sender, list[Upload]]:
+    uploads: dict[Sender, list[Upload]] = defaultdict(list)
     for member in archive.infolist():
-        name, label = _name_of(member), None
+        name = _name_of(member)
         if name.endswith("/") or LITTER.intersection(parts := name.split("/")):
             continue
         try:
             if ".." in parts or re.match(r"/|[A-Za-z]:/", name) or stat.S_ISLNK(member.external_attr >> 16):
                 raise Unmatched("it is a link, or its path leads out of the folder")
             label = read_label(parts)
-            uploads[matcher.student_for(label.sender)].append((member, label))
+            uploads[label.sender].append((member, label))
         except Unmatched as cause:
-            if not (label and label.sender.system == "Canvas" and letters_of(label.sender.name) == "studenttest"):
-                outcome.left_out.append((name, str(cause)))
-    for student in [key for key in uploads if len({label.sender.number for _, label in uploads[key]}) > 1]:
-        shared = f"two people in the download have this name, and only {student} on the roster"
-        outcome.left_out += [(_name_of(member), shared) for member, _ in uploads.pop(student)]
+            outcome.left_out.append((name, str(cause)))
+    return uploads
+
+
+def _by_student(
+    sent: dict[Sender, list[Upload]], students: dict[str, Student], asked: dict[str, str], outcome: Outcome
+) -> dict[str, list[Upload]]:
+    numbers = {sender.number for sender in sent}
+    for number, student in asked.items():
+        if number not in numbers or student not in students:
+            lack = f"The roster has no id {student!r}" if number in numbers else f"No file has the number {number!r}"
+            raise ClinicError(f"{lack}. Correct --match {number}={student}. Nothing was imported.")
+    matches, doubts = match_all(sent, students.values(), asked)
+    uploads: dict[str, list[Upload]] = defaultdict(list)
+    for sender, match in matches.items():
+        uploads[match.student] += sent[sender]
+        if match.fit > Fit.LETTERS:
+            outcome.inexact[sender.name] = students[match.student]
+    for sender, cause in doubts.items():
+        if not (sender.system == "Canvas" and letters_of(sender.name) == "studenttest"):
+            remedy = f"{cause}. To file it, add --match {sender.number}=ID"
+            outcome.left_out += [(_name_of(member), remedy) for member, _ in sent[sender]]
     return uploads
 
 

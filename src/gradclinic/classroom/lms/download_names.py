@@ -1,12 +1,8 @@
-"""Reads the names in a Canvas or Moodle bulk download, and finds the student that each belongs to."""
+"""Reads the names in a Canvas or Moodle bulk download."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
-
-from gradclinic.classroom.lms.students import Student, letters_of
 
 # doejane_LATE_1042_77310_lesson-1.ipynb, or doejane_1042_text.html
 CANVAS = re.compile(
@@ -44,30 +40,3 @@ def read_label(parts: list[str]) -> Label:
         sender = Sender("Canvas", match["name"], match["user"])
         return Label(sender, (match["file"],), bool(match["late"]), int(match["upload"] or 0))
     raise Unmatched("it is not named as Canvas or Moodle name a student's file")
-
-
-class Matcher:
-    def __init__(self, students: Iterable[Student]) -> None:
-        self.by_canvas_id: dict[str, set[Student]] = defaultdict(set)
-        self.by_name: dict[str, set[Student]] = defaultdict(set)
-        for student in students:
-            self.by_canvas_id[student.lms_user_id].add(student)
-            # The order of the names is a site's choice, and some sites add the login.
-            for name in (student.first_name + student.last_name, student.last_name + student.first_name):
-                for spelling in (name, student.id + name, name + student.id):
-                    self.by_name[letters_of(spelling)].add(student)
-
-    def student_for(self, sender: Sender) -> str:
-        name = letters_of(sender.name)
-        found = self.by_name[name] if name else set()
-        if sender.system == "Canvas":
-            if name in ("anon", "lateanon"):
-                raise Unmatched("the assignment is graded anonymously, so the name says nothing")
-            found = self.by_canvas_id[sender.number] or {student for student in found if not student.lms_user_id}
-        ids = sorted(student.id for student in found)
-        if len(ids) > 1:
-            raise Unmatched(f"it could belong to {' or '.join(ids)}")
-        if not ids:
-            number = f" with the Canvas ID {sender.number}" * (sender.system == "Canvas")
-            raise Unmatched(f"the roster has no {sender.name!r}{number}")
-        return ids[0]

@@ -13,6 +13,7 @@ from nbgrader.plugins import ExportPlugin
 
 from gradclinic.classroom.course import Course
 from gradclinic.classroom.lms.markbook import Markbook, open_markbook
+from gradclinic.classroom.lms.students import Student
 from gradclinic.errors import ClinicError
 from gradclinic.files import write_atomically
 
@@ -21,6 +22,7 @@ NBGRADER_COLUMNS = (
     "assignment duedate timestamp student_id last_name first_name email "
     "raw_score late_submission_penalty score max_score"
 )
+MOODLE_KEYS = ("Username", "ID number", "Email address")
 # A spreadsheet that is set to semicolons starts a new cell after each.
 FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")
 
@@ -52,11 +54,24 @@ def canvas_rows(book: Markbook) -> Iterator[Row]:
 
 
 def moodle_rows(book: Markbook) -> Iterator[Row]:
-    yield ["Username", "ID number", "Email address", "First name", "Last name", *(s.assignment for s in book.sheets)]
+    yield [*MOODLE_KEYS, "First name", "Last name", *(sheet.assignment for sheet in book.sheets)]
     for student_id, scores in _scores(book).items():
         student = book.students[student_id]
-        username = student.username or ("" if student.id == student.id_number else student.id)
-        yield [username, student.id_number, student.email, student.first_name, student.last_name, *scores]
+        yield [*_moodle_keys(student), student.first_name, student.last_name, *scores]
+
+
+def moodle_advice(book: Markbook) -> str:
+    """Moodle finds every row's user by one column, and stops at a user that it cannot find."""
+    keys = [_moodle_keys(student) for student in book.students.values()]
+    for index, column in enumerate(MOODLE_KEYS):
+        if len({row[index].casefold() for row in keys} - {""}) == len(keys):
+            return f"In Moodle's import, identify users by the column {column!r}."
+    return f"None of the columns {', '.join(MOODLE_KEYS)} identifies everyone. Complete one before you upload."
+
+
+def _moodle_keys(student: Student) -> list[str]:
+    is_login = student.id != student.id_number and student.id_from != "email"
+    return [student.username or student.id * is_login, student.id_number, student.email]
 
 
 FORMATS: dict[str, Callable[[Markbook], Iterator[Row]]] = {

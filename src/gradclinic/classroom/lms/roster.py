@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gradclinic.classroom.course import Course
@@ -25,6 +26,7 @@ SPELLINGS = {  # as `letters_of` leaves them; with some German, French and Spani
 }
 FIELDS = {spelling: field for field, spellings in SPELLINGS.items() for spelling in spellings.split()}
 LOGINS = ("sis_login_id", "username", "id", "id_number")  # the first that the file has gives the id
+STAND_INS = {"username": ("id_number", "email"), "id_number": ("email",)}  # for a blank; Moodle needs no ID number
 UNIQUE = {"lms_user_id": "Canvas ID", "sis_user_id": "SIS User ID", "id_number": "ID number"}
 PLACEHOLDERS = {"-", "–", "—", "n/a", "#n/a", "NULL", "NaN"}
 SAFE_ID = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.@'+-]*(?<!\.)", re.IGNORECASE)  # on Windows too
@@ -55,13 +57,15 @@ class _BadRow(Exception):
 
 def enrol(course: Course, path: Path, encoding: str | None = None) -> Enrolment:
     roster, known = read_roster(path, encoding), load_students(course)
+    roster = _under_known_ids(roster, known)
     listed = {student.id for student in roster.students.values()}
     absent = {key: student for key, student in known.items() if key not in listed}
     # Under a second id, a student's marks would be split between the two.
     owners = {mark: student for student in absent.values() for mark in _marks_of(student)}
     owners |= {("id", student.id.lstrip("0")): student for student in absent.values() if student.id.isdecimal()}
+    owners |= {("email", student.email.casefold()): student for student in absent.values() if student.id_from}
     for number, student in roster.students.items():
-        marks = [*_marks_of(student), ("id", student.id.lstrip("0"))]
+        marks = [*_marks_of(student), ("id", student.id.lstrip("0")), ("email", student.email.casefold())]
         if student.id not in known and (twin := next((owners[mark] for mark in marks if mark in owners), None)):
             problem = f"{student.id!r} seems to be {twin.id!r}, who is in the course already. Use that id in the file."
             raise _BadRow(problem).at(path, number)
@@ -75,6 +79,23 @@ def enrol(course: Course, path: Path, encoding: str | None = None) -> Enrolment:
         absent=sorted(absent),
         notes=roster.notes,
     )
+
+
+def _under_known_ids(roster: Roster, known: dict[str, Student]) -> Roster:
+    """Students keep their ids when an ID number is filled in or left out in a later list from Moodle."""
+    listed = {student.id for student in roster.students.values()}
+    by_email = defaultdict(list)
+    for student in known.values():
+        if student.email and student.id not in listed:
+            by_email[student.email.casefold()].append(student)
+    students = dict(roster.students)
+    for number, student in roster.students.items():
+        twins = by_email[student.email.casefold()]
+        if student.id in known:
+            students[number] = replace(student, id_from="")  # it stays what it was
+        elif len(twins) == 1 and (student.id_from or (twins[0].id_from and student.id == student.id_number)):
+            students[number] = replace(student, id=twins.pop().id, id_from="")
+    return Roster(students, roster.notes)
 
 
 def read_roster(path: Path, encoding: str | None = None) -> Roster:
@@ -105,6 +126,8 @@ def read_roster(path: Path, encoding: str | None = None) -> Roster:
             raise problem.at(path, number) from None
     if not students:
         raise ClinicError(f"{path} has a header but no students. Add a row for each.")
+    if login != "email" and (count := sum(bool(student.id_from) for student in students.values())):
+        notes.append(f"Rows in which that is empty, and the id is the e-mail address: {count}.")
     return Roster(students, notes)
 
 
@@ -121,6 +144,8 @@ def _login_field(path: Path, table: Table, fields: list[str]) -> str:
     for field in LOGINS:
         if field in fields:
             return field
+    if {"first_name", "last_name", "email"} <= set(fields):  # a Moodle site can leave out the ID number
+        return "email"
     found = f"The likeliest header is {', '.join(table.header)[:100]!r}." if table.header else "It is empty."
     raise ClinicError(f"{path} has no column of logins. {found} Name one id, Username, SIS Login ID or ID number.")
 
@@ -160,8 +185,8 @@ def _is_canvas_extra(entry: Entry) -> bool:
 
 
 def _student(entry: Entry, login: str, column: str) -> Student:
-    student_id = entry.get(login) or (entry.get("id_number") if login == "username" else None)
-    if not student_id:
+    source = next((field for field in (login, *STAND_INS.get(login, ())) if field in entry), "")
+    if not (student_id := entry.get(source)):
         raise _BadRow(f"its {column!r} is empty. Fill in the student's login, or remove the row.")
     if not SAFE_ID.fullmatch(student_id) or len(student_id.encode()) > MAX_ID_BYTES:
         raise _BadRow(
@@ -177,7 +202,7 @@ def _student(entry: Entry, login: str, column: str) -> Student:
     if max(map(len, (first_name, last_name, entry.get("email", ""), entry.get("lms_user_id", "")))) > MAX_TEXT:
         raise _BadRow(f"a name, address or number is longer than {MAX_TEXT} characters. Shorten it.")
     others = {field: entry.get(field, "") for field in ("email", "section", "username", *UNIQUE)}
-    return Student(student_id, first_name, last_name, **others)
+    return Student(student_id, first_name, last_name, **others, id_from="email" if source == "email" else "")
 
 
 def _names(entry: Entry) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from nbgrader import api
 
@@ -12,7 +12,7 @@ from gradclinic.files import write_atomically
 
 DETAILS, VERSION = "roster.json", 1
 IN_GRADEBOOK = ("first_name", "last_name", "email", "lms_user_id")
-IN_DETAILS = ("sis_user_id", "section", "id_number", "username")
+IN_DETAILS = ("sis_user_id", "section", "id_number", "username", "id_from")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Student:
     section: str = ""  # Canvas
     id_number: str = ""  # Moodle
     username: str = ""  # Moodle
+    id_from: str = field(default="", compare=False)  # "email" when the list had no login or number for the student
 
     @property
     def name(self) -> str:
@@ -33,7 +34,7 @@ class Student:
 
     def updated_by(self, newer: "Student") -> "Student":
         """A blank erases nothing."""
-        return replace(self, **{field: value for field, value in asdict(newer).items() if value})
+        return replace(self, **{name: value for name, value in asdict(newer).items() if value})
 
 
 def load_students(course: Course) -> dict[str, Student]:
@@ -41,7 +42,7 @@ def load_students(course: Course) -> dict[str, Student]:
     with course.gradebook() as gradebook:
         return {
             entry.id: Student(
-                entry.id, **{field: getattr(entry, field) or "" for field in IN_GRADEBOOK}, **details.get(entry.id, {})
+                entry.id, **{name: getattr(entry, name) or "" for name in IN_GRADEBOOK}, **details.get(entry.id, {})
             )
             for entry in gradebook.students
         }
@@ -54,10 +55,10 @@ def save_students(course: Course, students: list[Student]) -> None:
         entries = {entry.id: entry for entry in gradebook.students}
         for student in students:
             entry = entries.get(student.id) or api.Student(id=student.id)
-            for field in IN_GRADEBOOK:
-                setattr(entry, field, getattr(student, field) or None)
+            for name in IN_GRADEBOOK:
+                setattr(entry, name, getattr(student, name) or None)
             gradebook.db.add(entry)
-            details[student.id] = {field: value for field in IN_DETAILS if (value := getattr(student, field))}
+            details[student.id] = {name: value for name in IN_DETAILS if (value := getattr(student, name))}
         stored = {"version": VERSION, "students": {key: value for key, value in details.items() if value}}
         gradebook.db.flush()  # whatever the database objects to, it does so before the file changes
         write_atomically(course.root / DETAILS, json.dumps(stored, indent=1, ensure_ascii=False))
@@ -65,7 +66,7 @@ def save_students(course: Course, students: list[Student]) -> None:
 
 
 def letters_of(text: str) -> str:
-    """What is left of a name without its case, accents, spaces and punctuation."""
+    """What is left of a header without its case, marks, spaces and punctuation. Too coarse to tell people apart."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
 
 
@@ -78,7 +79,7 @@ def _load_details(course: Course) -> dict[str, dict[str, str]]:
         if stored["version"] != VERSION:
             raise ClinicError(f"{path} was written by another version of gradclinic. Upgrade the package.")
         return {
-            student: {field: str(entry[field]) for field in IN_DETAILS if field in entry}
+            student: {name: str(entry[name]) for name in IN_DETAILS if name in entry}
             for student, entry in stored["students"].items()
         }
     except (ValueError, KeyError, TypeError, AttributeError) as error:
