@@ -7,7 +7,7 @@ import zipfile
 from classes import SECOND, released, solved
 
 from gradclinic.content import find_lesson
-from notebooks import cell, code, load
+from notebooks import cell, code, load, save
 
 ESSAY = "The score function, since <script>alert(1)</script> a step has no slope."
 STUDENTS = {}
@@ -316,6 +316,27 @@ def as_script(notebook):
 def is_wrong_and_sent_exports_of_the_same_notebook(notebook, course):
     draws_with(notebook, "policy.rsample() + 0")
     return with_files(notebook, export_dot_py=as_script(notebook), report_dot_pdf=b"%PDF-1.7", Untitled_dot_ipynb=b"")
+
+
+# The work is due at 23:59 in New York on 1 February 2030, and late work earns nothing.
+
+
+@student(8)
+def was_on_time_in_another_zone(notebook, course):
+    return with_files(notebook, timestamp_dot_txt=b"2030-02-02 05:30:00 +0100")
+
+
+@student(0)
+def was_late(notebook, course):
+    return with_files(notebook, timestamp_dot_txt=b"2030-02-01 11:30:00 PM PST")
+
+
+@student(8, says="first handed in at")
+def handed_the_same_work_in_again_too_late(notebook, course):
+    first = course.root.with_name("exchange") / course.coursedir.course_id / "inbound"
+    first /= f"handed_the_same_work_in_again_too_late+{SECOND}+2030-02-01 10:00:00.000000 UTC+key"
+    save(notebook, first / f"{SECOND}.ipynb").with_name("timestamp.txt").write_text("2030-02-01 10:00:00.000000 UTC")
+    return with_files(notebook, timestamp_dot_txt=b"2030-02-09 10:00:00.000000 UTC")
 
 
 # A disaster costs one exercise.

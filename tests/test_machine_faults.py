@@ -1,5 +1,7 @@
 """A fault of the machine costs no student a point. Faults are put into the course's copy of the probes."""
 
+import errno
+import os
 import subprocess
 import sys
 import time
@@ -10,6 +12,7 @@ import pytest
 from classes import FIRST, command, configured, hand_in, marks, released, solved
 
 from gradclinic.classroom.setup import create_course
+from gradclinic.cli import main
 from gradclinic.content import find_lesson
 from notebooks import cell
 
@@ -71,6 +74,16 @@ def test_a_crash_is_no_zero_once_the_solution_crashes_too(course, tmp_path):
     scores, printed = graded(course, "--unconfined", status=1)
     assert scores["ada"] is None and "Its own solution fails" in printed
     assert not (course.root / "results" / FIRST / "ada.json").exists()  # so the next run tries again
+
+
+def test_a_full_disk_stops_grading_with_one_line(course, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.chdir(course.root)
+    monkeypatch.setattr(os, "fsync", full)
+    assert main(["course", "grade"]) == 2
+    assert "No space left" in capsys.readouterr().err.splitlines()[-1] and marks(course, FIRST)["idle"].score is None
 
 
 @pytest.mark.parametrize("fault", ["kill the runner", "suspend everything"])

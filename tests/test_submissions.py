@@ -26,15 +26,17 @@ def snapshot(folder):
 
 @pytest.fixture(scope="module")
 def course(tmp_path_factory):
-    made = create_course(tmp_path_factory.mktemp("course"), [find_lesson("01")])
+    folder = tmp_path_factory.mktemp("class")
+    made = create_course(folder / "course", [find_lesson("01")], folder / "exchange")
     (made.root / "secret.key").write_text("fixed, so that the test is repeatable")
-    return configured(made, "c.Clinic.seconds = 2")
+    return configured(made, "c.Clinic.seconds = 2", 'c.LateSubmissionPlugin.penalty_method = "zero"')
 
 
 @pytest.fixture(scope="module")
 def graded(course):
     (course.root / "roster.csv").write_text("\n".join(["id", *STUDENTS, "absent"]))
     command("gradclinic", "course", "roster", "roster.csv", cwd=course.root)
+    command("gradclinic", "course", "due", "01", "2030-02-01 11:59 PM America/New_York", cwd=course.root)
     hand_in_all(course, STUDENTS)
     before = snapshot(course.root / "submitted")
     printed = command("gradclinic", "course", "grade", cwd=course.root, status=1)

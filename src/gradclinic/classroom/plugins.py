@@ -104,7 +104,7 @@ class ClinicAutograde(Autograde):
             if not wanted:
                 raise ClinicError(f"There are no such submissions of {coursedir.assignment_id}.")
             troubled = 0
-            for assignment, student, result in grade(course, wanted, self.force):
+            for assignment, student, result in grade(course, wanted, self.force, self.log.warning):
                 self.log.info("Graded %s for %s. %s", assignment, student, " ".join(result.repairs))
                 if result.attention:
                     troubled += 1

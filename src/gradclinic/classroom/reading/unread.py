@@ -13,6 +13,7 @@ from gradclinic.notebook import MAX_MEGABYTES, Notebook
 
 ARCHIVES = (".zip", ".rar", ".7z", ".gz", ".tgz", ".bz2", ".xz", ".tar")
 DOCUMENTS = (".pdf", ".html", ".htm", ".doc", ".docx", ".odt", ".rtf", ".pages")
+DEFINITION = re.compile(r"(?:def|class)\s+(\w+)\s*[(:]")
 WRITING = (*DOCUMENTS, ".txt", ".md", ".tex", ".jpg", ".jpeg", ".png", ".heic")
 
 
@@ -52,7 +53,7 @@ class Unread:
         """Whether it could have a version of one of these functions or classes that the graded notebook lacks."""
         if self.is_sealed:
             return True
-        found = [match for name in names for match in re.finditer(rf"\b(def|class)\s+{name}\s*[(:]", self.text)]
+        found = [match for match in DEFINITION.finditer(self.text) if match[1] in names]
         if not found or self._is_run_by(submission.notebook):
             return False
         known = tuple(_definitions(submission))
