@@ -5,6 +5,7 @@ import json
 import zipfile
 
 from classes import SECOND, released, solved
+from IPython.core.inputtransformer2 import TransformerManager
 
 from gradclinic.content import find_lesson
 from notebooks import cell, code, load, save
@@ -273,6 +274,31 @@ def got_it_right_once_in_seven_versions(notebook, course):
     after(notebook, "policy_loss", *(code(f"def policy_loss(*_):\n    return {n}") for n in range(6)))
 
 
+@student(8, says=IN_ORDER)
+def left_a_cell_that_was_never_run(notebook, course):
+    draws_with(notebook, EITHER, "FIXED = True", "FIXED = False")
+    for count, each in enumerate(notebook["cells"], 1):
+        each["execution_count"] = None if each["source"] == "FIXED = False" else count
+
+
+@student(8, says=IN_ORDER)
+def checks_two_versions_in_a_loop(notebook, course):
+    mine = wrong(notebook, "policy_loss").replace("policy_loss", "mine")
+    loop = "for f in (mine, print):\n    try: check('01/policy_loss', f)\n    except AssertionError: pass"
+    after(notebook, "check_policy_loss", code(mine), code(loop))
+
+
+@student(8, says=IN_ORDER)
+def reuses_a_teaching_name_later(notebook, course):
+    draws_with(notebook, f"({EITHER}) + 0 * float(truth[0])", SETUP, "setup()")
+    notebook["cells"].append(code("truth = None"))
+
+
+@student(8)
+def uses_torchscript(notebook, course):
+    draws_with(notebook, "same(policy.sample())", "@torch.jit.script\ndef same(x: Tensor) -> Tensor:\n    return x * 1")
+
+
 @student(8)
 def imports_a_debugger_and_never_uses_it(notebook, course):
     draws_with(notebook, "policy.sample()", top="import ipdb\n")
@@ -308,13 +334,26 @@ def is_wrong_in_their_own_module(notebook, course):
     return with_files(notebook, helpers_dot_py=HELPERS.replace(b".sample", b".rsample"))
 
 
+@student(6, says="is zero, not None")
+def is_wrong_and_logs_to_a_missing_package(notebook, course):
+    draws_with(notebook, "policy.rsample() + 0", top="from fastai.basics import *\n")
+    after(notebook, "policy_loss", code("import wandb\nwandb.summary['loss'] = Normal, policy_loss"))
+    notebook["cells"].append(code("%run plot_style.py"))
+
+
+@student(6, says="It was stopped after")
+def needs_a_statement_that_never_ends(notebook, course):
+    draws_with(notebook, EITHER, "FIXED = all(True for _ in iter(int, 1))")
+
+
 def as_script(notebook):
-    return "\n\n".join("".join(c["source"]) for c in notebook["cells"] if c["cell_type"] == "code").encode()
+    cells = ("".join(c["source"]) for c in notebook["cells"] if c["cell_type"] == "code")
+    return "\n\n".join(map(TransformerManager().transform_cell, cells)).encode()
 
 
 @student(6, says="is zero, not None")
 def is_wrong_and_sent_exports_of_the_same_notebook(notebook, course):
-    draws_with(notebook, "policy.rsample() + 0")
+    draws_with(notebook, "policy.rsample() + 0", top="%%time\n")
     return with_files(notebook, export_dot_py=as_script(notebook), report_dot_pdf=b"%PDF-1.7", Untitled_dot_ipynb=b"")
 
 
@@ -415,9 +454,25 @@ def sets_a_constant_from_a_module_that_was_not_handed_in(notebook, course):
     draws_with(notebook, EITHER, "FIXED = False", "import settings", "FIXED = settings.FIXED")
 
 
-@student(None, says="a file that is not here")
+@student(None, says="it needs `mytools`")
+def guards_the_import_of_a_missing_module(notebook, course):
+    draws_with(notebook, "draw(policy)", "try:\n    from mytools import draw\nexcept ImportError:\n    print('no')")
+
+
+@student(None, says="it needs `mytools`")
+def fills_a_table_from_a_missing_module(notebook, course):
+    draws_with(notebook, "WAYS['mine'](policy)", "import mytools\nWAYS = {}\nWAYS.update(mine=mytools.draw)")
+
+
+@student(None, says="it needs the file my_fixes.py")
+def runs_a_script_that_was_not_handed_in(notebook, course):
+    draws_with(notebook, "policy.rsample() + 0")
+    after(notebook, "policy_loss", code("%run my_fixes.py"))
+
+
+@student(None, says="the file /home/ada/choice.pt")
 def reads_a_file_that_was_not_handed_in(notebook, course):
-    draws_with(notebook, EITHER, "FIXED = torch.load('choice.pt')")
+    draws_with(notebook, EITHER, "FIXED = torch.load('/home/ada/choice.pt')")
 
 
 @student(None, says="has the name of an installed module")

@@ -26,7 +26,7 @@ def examine(control: Control, release: Path, folder: Path, retried: frozenset[st
 
     def surroundings() -> Surroundings:
         sandbox.preloads.add("notebooks")
-        return reading.surroundings(room=sandbox.terms.limits["disk_mb"] * 2**20 // 2)
+        return reading.surroundings(sandbox.terms.limits["disk_mb"] * 2**20 // 2, sandbox.terms.private)
 
     try:
         outcomes = attempt_all(reading.submission, control.judge, session, surroundings, apart=retried is not None)

@@ -1,7 +1,7 @@
-"""The parts of the simulated device that a TorchFunctionMode cannot see: files, generators, checkpoints."""
+"""What a TorchFunctionMode cannot see of the simulated device: files, generators, checkpoints, TorchScript."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -10,7 +10,7 @@ import torch
 from torch.utils import checkpoint
 
 from gradclinic.devices import randomness
-from gradclinic.devices.placement import PLACE
+from gradclinic.devices.placement import PLACE, is_placed, place, tensors_in
 
 _lock, _undo = threading.Lock(), ExitStack()
 _users = 0
@@ -26,6 +26,8 @@ def applied() -> Iterator[None]:
             _undo.enter_context(patch.object(torch.serialization, "_package_registry", formats))
             _undo.enter_context(patch.object(torch, "Generator", randomness.Generator))
             _undo.enter_context(patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=_real_metadata))
+            for kind in (torch.jit.ScriptFunction, torch.ScriptMethod):
+                _undo.enter_context(patch.object(kind, "__call__", _keeping_device(kind.__call__)))
         _users += 1
     try:
         yield
@@ -34,6 +36,21 @@ def applied() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _undo.close()
+
+
+def _keeping_device(call: Callable[..., Any]) -> Callable[..., Any]:
+    """The operations inside TorchScript are not seen, so its results go where its inputs are."""
+
+    def scripted(function: Any, /, *arguments: Any, **options: Any) -> Any:
+        result = call(function, *arguments, **options)
+        with torch._C.DisableTorchFunction():
+            inputs = tensors_in((arguments, options))
+            for tensor in tensors_in(result) if any(map(is_placed, inputs)) else []:
+                if not any(tensor is given for given in inputs):
+                    place(tensor)
+        return result
+
+    return scripted
 
 
 def _real_metadata(tensor: torch.Tensor) -> dict[str, Any]:

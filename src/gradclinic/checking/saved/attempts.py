@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gradclinic.checking.saved.answers import Answer, Submission
-from gradclinic.checking.saved.causes import missing_for, needs_retry
+from gradclinic.checking.saved.causes import UNDEFINED, Missing, needs_retry
 from gradclinic.checking.saved.judge import Judge
 from gradclinic.checking.saved.running_order import could_differ
 from gradclinic.checking.saved.second_try import SecondTry, Surroundings, second_tries
@@ -51,9 +51,10 @@ def attempt_all(
         if failed and not could_differ(submission):  # an error may still come from something that is missing here
             failed = [name for name in failed if _raised(outcomes[name])]
         if failed:
-            tries = second_tries(submission, failed, judge, session, surroundings())
+            beside = surroundings()
+            tries = second_tries(submission, failed, judge, session, beside)
             for name in failed:
-                outcomes[name] = _decide(name, outcomes[name], tries, submission.count_versions(answer_to(name)))
+                outcomes[name] = _decide(name, outcomes[name], tries, submission, beside)
             for trouble in tries[0].troubles:
                 warn(f"cell {trouble.cell}: {trouble.message}")
     finally:
@@ -84,7 +85,9 @@ def _raised(outcome: Outcome) -> bool:
     return outcome.verdict.mistake == "crashed" and bool(outcome.verdict.devices or not outcome.retry)
 
 
-def _decide(name: str, first: Outcome, tries: list[SecondTry], versions: int) -> Outcome:
+def _decide(
+    name: str, first: Outcome, tries: list[SecondTry], submission: Submission, surroundings: Surroundings
+) -> Outcome:
     if passed := next(filter(None, (second.passed(name) for second in tries)), None):
         repair = f"{name}: it passes when all cells are run in order. Only the submitted file shows them."
         return Outcome(
@@ -93,14 +96,21 @@ def _decide(name: str, first: Outcome, tries: list[SecondTry], versions: int) ->
 
     in_order, verdict, answer = tries[0], first.verdict, first.answer
     seen = in_order.checked.get(name) or next(reversed(in_order.verdicts.get(name, [])), None)
+    versions = submission.count_versions(answer_to(name))
     is_broken = answer.trouble and any(SYNTAX_ERROR.match(trouble.message) for trouble in in_order.troubles)
     if seen and not is_broken and (verdict.mistake in NOT_JUDGED or (versions == 1 and seen.mistake not in NOT_JUDGED)):
         verdict, answer = seen, replace(answer, untouched=answer.untouched and seen.mistake == verdict.mistake)
 
     verdicts = [found for second in tries for found in second.verdicts.get(name, [])]
     troubles = [trouble for second in tries for trouble in second.troubles]
-    uses = answer.uses | ({answer_to(name)} if first.verdict.mistake in NOT_JUDGED else set())
-    doubt = missing_for(answer_to(name), verdicts, troubles, uses, answer.untouched, in_order.files)
+    missing, own = Missing(submission, surroundings, troubles), answer_to(name)
+    causes = [missing.behind(found.message) for found in verdicts]
+    causes += [missing.behind(trouble.message) for trouble in in_order.could_replace.get(name, [])]
+    causes += [missing.change_of(answer.uses | ({own} if first.verdict.mistake in NOT_JUDGED else set()))]
+    doubt = next(filter(None, causes), "" if verdicts else missing.name(own))
+    if undefined := UNDEFINED.search(verdict.message):
+        notes = [f"Cell {t.cell} should have set it. {t.message}" for t in in_order.troubles if undefined[1] in t.unset]
+        verdict = replace(verdict, message="\n".join([verdict.message, *notes[-1:]]))
     if any(second.gave_up for second in tries):
         doubt = doubt or "the notebook takes too long to be run to its end"
     upset = any(second.lost_a_process for second in tries) or any(MACHINE_ERROR.search(t.message) for t in troubles)

@@ -1,17 +1,22 @@
 """Tells the failures that may be the machine's or the grader's from those that are the answer's."""
 
 import re
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Iterator, Set
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 
+from gradclinic.checking.saved.answers import Submission
+from gradclinic.checking.saved.second_try import Surroundings
 from gradclinic.checking.saved.session import ENDED, Trouble
 from gradclinic.checking.verdict import Verdict
 from gradclinic.devices import CPU, MACHINE_ERROR, SIMULATED
 
+NO_PACKAGE = "it needs `{}`, which is neither installed here nor handed in"
 MISSING = {
-    r"No module named '(\w+)'": "it needs `{}`, which is neither installed here nor handed in",
-    r"FileNotFoundError(?!.*: '/(?!content/))|File `.*` not found": "it needs a file that is not here",
+    r"No module named '(\w+)'": NO_PACKAGE,
+    r"(?:FileNotFoundError: .*: |File `)'(.{1,200}?)'": "it needs the file {}, which is not here",
+    r"FileNotFoundError": "it needs a file that is not here",
+    r"InvalidCxxCompiler|CppCompileError|InductorError": "`torch.compile` does not work here",
     r"not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|support for mps": "it asks for a GPU that is not here",
     r"URLError|ConnectionError|gaierror|Network is unreachable": "it needs the network",
     r"EOFError: EOF when reading a line": "it asks for typed input",
@@ -30,33 +35,41 @@ def needs_retry(verdict: Verdict) -> bool:
     return bool(stopped or on_gpu_alone or MACHINE_ERROR.search(verdict.message))
 
 
-def missing_for(
-    name: str, verdicts: list[Verdict], troubles: list[Trouble], uses: Set[str], untouched: bool, files: Collection[str]
-) -> str:
-    """What the second try lacked, if that could explain why every one of `verdicts` is a failure."""
-    unset: dict[str, str] = {}
-    stale: dict[str, str] = {}
+class Missing:
+    """What a second try lacked: each failure that comes from it has a cause, in words."""
 
-    def cause_of(message: str) -> str:
+    def __init__(self, submission: Submission, surroundings: Surroundings, troubles: list[Trouble]) -> None:
+        files = [PurePosixPath(file) for file in surroundings.files if file.endswith(".py")]
+        self._modules = {part.removesuffix(".py") for file in files for part in file.parts} - {"__main__"}
+        self._private = surroundings.private
+        self._unset = dict(self._never_loaded(submission))
+        self._stale: dict[str, str] = {}
+        for trouble in troubles:
+            if cause := self.behind(trouble.message):
+                self._unset |= dict.fromkeys(trouble.unset, cause)
+                self._stale |= dict.fromkeys(trouble.stale, cause)
+
+    def behind(self, message: str) -> str:
         if undefined := UNDEFINED.search(message):
-            return unset.get(undefined[1]) or unset.get("*", "")
-        return _missing(message, files)
+            return self.name(undefined[1])
+        for pattern, cause in MISSING.items():
+            if (found := re.search(pattern, message)) and not any(f"'{path}/" in message for path in self._private):
+                return cause.format(*found.groups())
+        if (found := NOT_IN_MODULE.search(message)) and found[1] in self._modules and find_spec(found[1]):
+            return f"its own `{found[1]}` has the name of an installed module, which is used instead"
+        return ""
 
-    for trouble in troubles:
-        if cause := cause_of(trouble.message):
-            unset |= dict.fromkeys(trouble.unset, cause)
-            stale |= dict.fromkeys(trouble.stale, cause)
-    causes = [cause_of(verdict.message) for verdict in verdicts] + [stale[used] for used in sorted(uses & stale.keys())]
-    if name in uses or untouched or not verdicts:
-        causes += [unset.get(name, ""), unset.get("*", "")]
-    return next(filter(None, causes), "")
+    def name(self, undefined: str) -> str:
+        return self._unset.get(undefined) or self._unset.get("*", "")
 
+    def change_of(self, names: Set[str]) -> str:
+        return next((self._stale[name] for name in sorted(names) if name in self._stale), "")
 
-def _missing(message: str, files: Iterable[str]) -> str:
-    for pattern, cause in MISSING.items():
-        if found := re.search(pattern, message):
-            return cause.format(*found.groups())
-    modules = {part.removesuffix(".py") for file in files if file.endswith(".py") for part in PurePosixPath(file).parts}
-    if (found := NOT_IN_MODULE.search(message)) and found[1] in modules - {"__main__"} and find_spec(found[1]):
-        return f"its own `{found[1]}` has the name of an installed module, which is used instead"
-    return ""
+    def _never_loaded(self, submission: Submission) -> Iterator[tuple[str, str]]:
+        """A guarded import and `%store` fail without an error."""
+        for name, package in sorted({pair for statement in submission.statements() for pair in statement.imports}):
+            if package not in {*self._modules, "__main__"} and not find_spec(package):
+                yield name, NO_PACKAGE.format(package)
+        for cell in submission.notebook.cells:
+            for names in re.findall(r"(?m)^[ \t]*%store +-r\b(.*)", cell.source):
+                yield from ((name, "it needs a value from `%store`") for name in names.split() or ["*"])

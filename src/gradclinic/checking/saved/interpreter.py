@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -64,20 +65,20 @@ class Interpreter:
             troubles += self._run_cell(source)
         return troubles
 
-    def observe(self, name: str, cases: str) -> list[dict[str, Any]] | None:
-        """Runs what the notebook has just passed to `check`, or else what it calls `name`, if there is such a thing."""
+    def observe(self, name: str, cases: str, checked: bool = False) -> list[dict[str, Any]] | None:
+        """Runs what the notebook calls `name`, or with `checked` the next other thing that it passed to `check`."""
 
         def probe(*arguments: Any) -> Any:
             self._announce_run()
             return getattr(self._probes, name)(*arguments)
 
-        answers = vars(self._main) | self._silent.checked
-        self._silent.checked.pop(name, None)
-        if name not in answers:
+        answer = vars(self._main).get(name)
+        if checked:
+            others = [other for other in self._silent.checked[name] if other is not answer]
+            answer, *self._silent.checked[name] = others or [None]
+        if answer is None and (checked or name not in vars(self._main)):
             return None
-        return [
-            vars(seen) for seen in observe(probe, answers[name], wire.decode(cases.encode()), self._seed, self._seconds)
-        ]
+        return [vars(seen) for seen in observe(probe, answer, wire.decode(cases.encode()), self._seed, self._seconds)]
 
     def _run_python(self, source: str) -> list[Failure]:
         try:
@@ -92,7 +93,7 @@ class Silent:
     """Stands in for the lesson's panels, hints and checks, which nobody will look at."""
 
     def __init__(self) -> None:
-        self.checked: dict[str, Any] = {}
+        self.checked: dict[str, list[Any]] = defaultdict(list)
 
     def __call__(self, *arguments: Any, **options: Any) -> "Silent":
         return self
@@ -100,7 +101,7 @@ class Silent:
     explore = __call__
 
     def check(self, exercise: str, answer: Any, **options: Any) -> None:
-        self.checked[answer_to(exercise)] = answer
+        self.checked[answer_to(exercise)].append(answer)
 
 
 def _write(files: dict[str, str], folder: str) -> None:

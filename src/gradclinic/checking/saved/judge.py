@@ -31,14 +31,14 @@ class Judge:
         exercises = load(lesson, "judge").EXERCISES
         return cls(lesson.number, exercises, (lesson.autograder / "probes.py").read_text(encoding="utf-8"), seed)
 
-    def verdict(self, session: Session, name: str) -> Verdict | None:
+    def verdict(self, session: Session, name: str, checked: bool = False) -> Verdict | None:
         """On the answer as the session has it now, or None if it has none."""
         if name not in self._drawn:
             cases = draw_cases(self._exercises[name], self.seed)
             self._drawn[name] = cases, wire.encode(cases).decode()
         cases, encoded = self._drawn[name]
         try:
-            reply = session.ask(3 * len(cases), observe={"name": answer_to(name), "cases": encoded})
+            reply = session.ask(3 * len(cases), observe={"name": answer_to(name), "cases": encoded, "checked": checked})
             if reply == b"null\n":
                 return None
             if (key := (name, hashlib.sha256(reply).digest())) in self._remembered:

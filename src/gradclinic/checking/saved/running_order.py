@@ -36,9 +36,9 @@ def running_orders(submission: Submission, names: Sequence[str]) -> Iterator[lis
     steps = _steps(submission, names)
     yield steps
     counts = {number: cell.count for number, cell in enumerate(submission.notebook.cells, 1) if cell.count}
-    numbered = [step for step in steps if step.cell in counts]
-    if (as_run := sorted(numbered, key=lambda step: counts[step.cell])) != numbered:
-        yield [step for step in steps if step.cell not in counts and step.source] + as_run
+    possible = [step for step in steps if step.source or step.cell in counts]
+    if (as_run := sorted(possible, key=lambda step: counts.get(step.cell, 0))) != possible:
+        yield as_run  # cells without a number come first, so they replace nothing that did run
 
 
 def _steps(submission: Submission, names: Sequence[str]) -> list[Step]:
@@ -47,7 +47,7 @@ def _steps(submission: Submission, names: Sequence[str]) -> list[Step]:
     cells = {number: cell for number, cell in enumerate(submission.notebook.cells, 1) if cell.kind == "code"}
     skipped = {n: _statements(cell) for n, cell in cells.items() if _is_plain(cell) and _meaning(cell) in teaching}
     kept = [statement for n, cell in cells.items() if n not in skipped for statement in _statements(cell)]
-    needed = _needed(kept, [statement for statements in skipped.values() for statement in statements])
+    needed = _needed(kept, [statement for statements in skipped.values() for statement in statements], in_time=True)
     offered = [statement for cell in given if not cell.nbgrader.get("solution") for statement in _statements(cell)]
     deleted = _needed(kept + needed, offered)
     restored = {*deleted, *_needed(deleted, offered)}  # they run first, so they need their own imports too
@@ -63,9 +63,13 @@ def _steps(submission: Submission, names: Sequence[str]) -> list[Step]:
     return [step for step in steps if step.source.strip() or step.checks]
 
 
-def _needed(running: list[Statement], others: list[Statement]) -> list[Statement]:
-    """Those of `others` that make a name which `running` uses, and does not make itself."""
-    bound = {name for statement in running for name in statement.binds}
+def _needed(running: list[Statement], others: list[Statement], in_time: bool = False) -> list[Statement]:
+    """Those of `others` that make a name which `running` uses and does not make; with `in_time`, not before its use."""
+    bound: set[str] = set()
+    used: set[str] = set()
+    for statement in running:
+        bound |= statement.binds - used if in_time else statement.binds
+        used |= statement.uses
     wanted: set[str] = set()
     found: list[Statement] = []
     while more := {name for statement in running + found for name in statement.uses} - bound - wanted:

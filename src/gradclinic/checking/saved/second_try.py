@@ -1,5 +1,6 @@
 """Runs a notebook's cells one after another, and judges its answers on the way."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,8 @@ from gradclinic.checking.verdict import Verdict
 from gradclinic.notebook import answer_to
 
 SECOND_TRY_LIMITS = 30  # how many time limits a whole notebook may take
+MAX_CHECKED = 20  # different things that one cell passes to `check`
+ANY_NAME = re.compile(r"%run\b|import\s*\*")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Surroundings:
 
     files: dict[str, str] = field(default_factory=dict)  # in base64, by path
     folder: str = "."  # the notebook's
+    private: tuple[str, ...] = ()  # the course's folders, which no answer needs
 
 
 class SecondTry:
@@ -27,9 +31,11 @@ class SecondTry:
     def __init__(self, judge: Judge, session: Session, surroundings: Surroundings) -> None:
         self.verdicts: dict[str, list[Verdict]] = {}
         self.checked: dict[str, Verdict] = {}  # at its last check
+        # A failed `%run` or `import *` between an answer and its check may have held a newer version.
+        self.could_replace: dict[str, list[Trouble]] = {}
+        self._could_replace: dict[str, list[Trouble]] = {}
         self.troubles: list[Trouble] = []
         self.lost_a_process = self.gave_up = False
-        self.files = surroundings.files.keys()
         self._judge, self._session, self._surroundings = judge, session, surroundings
         self._ran: list[str] = []
         self._since: dict[str, list[Step]] = {}  # what has run since each exercise was last judged
@@ -55,14 +61,18 @@ class SecondTry:
     def _take(self, step: Step) -> None:
         try:
             self._resume()
-            self.troubles += self._session.run([step.source], step.cell)
+            troubles = self._session.run([step.source], step.cell)
         except NoReply as silence:
             self.lost_a_process = True
             self.troubles.append(Trouble(step.cell, silence.args[1]))
         else:
             self._ran.append(step.source)
-            for since in self._since.values():
+            self.troubles += troubles
+            for name, since in self._since.items():
                 since.append(step)
+                earlier = [] if answer_to(name) in step.binds else self._could_replace.get(name, [])
+                after = re.split(rf"\b(?:def|class)\s+{answer_to(name)}\b", step.source)[-1]
+                self._could_replace[name] = earlier + [t for t in troubles if "*" in t.unset and ANY_NAME.search(after)]
 
     def _observe(self, name: str, at_check: bool) -> None:
         earlier, since = self.verdicts.setdefault(name, []), self._since[name]
@@ -71,21 +81,27 @@ class SecondTry:
         if self.passed(name) or (slow and idle):
             return
         since.clear()
-        try:
-            self._resume()
-            verdict = self._judge.verdict(self._session, name)
-        except NoReply as silence:
-            verdict = self._judge.failure(name, *silence.args)
-        if verdict:
-            earlier.append(verdict)
-            if at_check:
+        if at_check or name not in self.checked:
+            self.could_replace[name] = self._could_replace.get(name, [])
+        for checked in (False, *[True] * MAX_CHECKED):
+            try:
+                self._resume()
+                verdict = self._judge.verdict(self._session, name, checked)
+            except NoReply as silence:
+                verdict = self._judge.failure(name, *silence.args)
+            earlier += [verdict] if verdict else []
+            if verdict and at_check:
                 self.checked[name] = verdict
+            if self.passed(name) or (checked and not verdict) or not self._session.is_open:
+                break
 
     def _resume(self) -> None:
         """After a process was lost, a new one repeats the cells that ran."""
-        session, judge = self._session, self._judge
+        session, judge, beside = self._session, self._judge, self._surroundings
         if not session.is_open:
-            session.begin(probes=judge.probes, seed=judge.seed, seconds=session.seconds, **vars(self._surroundings))
+            session.begin(
+                probes=judge.probes, seed=judge.seed, seconds=session.seconds, files=beside.files, folder=beside.folder
+            )
             session.run(self._ran)
 
 

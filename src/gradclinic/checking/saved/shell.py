@@ -11,6 +11,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
+from itertools import pairwise
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -24,6 +25,7 @@ from gradclinic.errors import describe
 from gradclinic.timelimit import Interrupted, time_limit
 
 PATIENT_STOPS = 2
+FILLING = {"add", "append", "extend", "insert", "setdefault", "update"}
 
 
 def start_shell(main: ModuleType, seed: int, seconds: float) -> Callable[[str], list[Failure]]:
@@ -84,9 +86,10 @@ class Shell(InteractiveShell):
         """The global names that this code would have set or changed; "*" if only running it could tell."""
         steps = list(dis.get_instructions(code))
         yield from (step.argval for step in steps if step.opname in ("STORE_NAME", "STORE_GLOBAL"))
-        if any(step.opname in ("STORE_SUBSCR", "STORE_ATTR") for step in steps):
-            known = (name for name in code.co_names if name in self.user_ns)
-            yield from (name for name in known if not isinstance(self.user_ns[name], ModuleType))
+        owners = [owner.argval for owner, step in pairwise(steps) if step.opname == "STORE_ATTR"]
+        yield from (name for name in owners if not isinstance(self.user_ns.get(name, sys), ModuleType))
+        if FILLING.intersection(code.co_names) or any(step.opname == "STORE_SUBSCR" for step in steps):
+            yield from (name for name in code.co_names if isinstance(self.user_ns.get(name), (dict, list, set)))
         if ("*",) in code.co_consts or ("run_line_magic" in code.co_names and "run" in code.co_consts):
             yield "*"
 

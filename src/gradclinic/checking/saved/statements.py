@@ -25,6 +25,7 @@ class Statement:
     changes: frozenset[str] = frozenset()  # as in `name.x = 1`, `name[0] = 1` or `name.append(1)`
     uses: frozenset[str] = frozenset()
     is_inert: bool = False  # it only defines a function, so it matters only to code that names it
+    imports: frozenset[tuple[str, str]] = frozenset()  # names and their packages, also under `try` or `if`
     meaning: str = ""  # equal for statements that differ only in layout and comments; for a broken one, its error
 
 
@@ -83,7 +84,16 @@ def _parse(source: str) -> Iterator[Statement]:
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             kind, changes, text = "definition", frozenset(), "\n".join(lines[first - 1 : node.end_lineno])
         uses = frozenset(_used_names(code))
-        yield Statement(text, kind, frozenset(binds), changes, uses, _is_inert(node), ast.dump(node))
+        yield Statement(
+            text, kind, frozenset(binds), changes, uses, _is_inert(node), frozenset(_imports(node)), ast.dump(node)
+        )
+
+
+def _imports(statement: ast.stmt) -> Iterator[tuple[str, str]]:
+    for node in ast.walk(statement):
+        for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else []:
+            package = getattr(node, "module", None) or alias.name
+            yield alias.asname or alias.name.partition(".")[0], package.partition(".")[0]
 
 
 def _is_inert(node: ast.stmt) -> bool:

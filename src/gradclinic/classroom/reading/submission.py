@@ -30,13 +30,13 @@ class Reading:
         """The code that the student added to the assignment."""
         return {name: first.shown for name, (first, *_) in self.answers.items() if first.shown and not first.untouched}
 
-    def surroundings(self, room: int) -> Surroundings:
+    def surroundings(self, room: int, private: tuple[Path, ...]) -> Surroundings:
         """The smallest files first, up to `room` bytes."""
         files = {}
         for name, content in sorted(self.beside.items(), key=lambda item: len(item[1])):
             if (room := room - len(content)) >= 0:
                 files[name] = base64.b64encode(content).decode()
-        return Surroundings(files, str(PurePosixPath(self.file).parent))
+        return Surroundings(files, str(PurePosixPath(self.file).parent), tuple(map(str, private)))
 
 
 def read_submission(folder: Path, release: Notebook, assignment: str, handed_out: Path | None = None) -> Reading:

@@ -74,4 +74,5 @@ def _definitions(submission: Submission) -> Iterator[str]:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(text.split())
+    """An export has a cell that begins with a magic as one string, with escapes."""
+    return re.sub(r"\\+[nt]|[\\\s]", "", text)
