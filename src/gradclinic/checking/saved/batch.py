@@ -39,7 +39,8 @@ def plan(path: Path) -> Plan:
         evidence = Evidence.unpack(found[1])
         probes = Path(case_probe.__file__).read_text(encoding="utf-8")
         return Plan(
-            Submission(notebook, _outline(evidence)), Judge("mystery", evidence.exercises(), probes, VISIBLE_SEED)
+            Submission(notebook, _outline(evidence, notebook)),
+            Judge("mystery", evidence.exercises(), probes, VISIBLE_SEED),
         )
     lesson = _lesson_of(notebook, path)
     return Plan(Submission(notebook, lesson.outline()), Judge.of(lesson, VISIBLE_SEED))
@@ -58,14 +59,16 @@ def run(path: Path, planned: Plan, seconds: float, warn: Callable[[str], None]) 
         yield as_handed_out(verdict) if outcome.answer.untouched and verdict.state != "passed" else verdict
 
 
-def _outline(evidence: Evidence) -> Notebook:
-    """A mystery case carries its starter and the names of its checks."""
+def _outline(evidence: Evidence, notebook: Notebook) -> Notebook:
+    """A mystery case carries its starter and the names of its checks. Only the notebook has its imports."""
+    imports = [cell for cell in notebook.cells if cell.kind == "code" and "import torch" in cell.source][:1]
+    imports = [cell for cell in imports if f"class {ANSWER}" not in cell.source]
     answer = Cell("code", evidence.starter, frozenset(), {"solution": True, "grade_id": ANSWER})
     checks = [
         Cell("code", f'case.check("{name}", {ANSWER})', frozenset(), {"grade": True, "grade_id": f"check_{name}"})
         for name in evidence.names
     ]
-    return Notebook([answer, *checks], {})
+    return Notebook([*imports, answer, *checks], {})
 
 
 def _lesson_of(notebook: Notebook, path: Path) -> Lesson:
