@@ -58,6 +58,8 @@ def update(arguments: argparse.Namespace) -> int:
 
 
 def grade(arguments: argparse.Namespace) -> int:
+    # An optional part of jsonschema, for addresses that no notebook is checked for. Its import takes 2 s.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     from tqdm import tqdm
 
     from gradclinic.classroom import grading

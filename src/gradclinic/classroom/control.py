@@ -26,6 +26,7 @@ class Control:
         self._solution, self._notify = Submission(read_notebook(lesson.solution), lesson.outline()), notify
         self._broken: dict[str, str] = {}  # why the solution of an exercise does not run
         self._reconsidered = False
+        self.starters: dict[tuple[str, ...], Verdict] = {}
         names = self._solution.release.exercises()
         answers = [source for name in names for source in self._solution.versions(answer_to(name))[0].sources]
         if any("optim" in source for source in (self.judge.probes, *answers)):

@@ -28,8 +28,11 @@ def examine(control: Control, release: Path, folder: Path, retried: frozenset[st
         sandbox.preloads.add("notebooks")
         return reading.surroundings(sandbox.terms.limits["disk_mb"] * 2**20 // 2, sandbox.terms.private)
 
+    starters = control.starters if retried is None else None
     try:
-        outcomes = attempt_all(reading.submission, control.judge, session, surroundings, apart=retried is not None)
+        outcomes = attempt_all(
+            reading.submission, control.judge, session, surroundings, apart=retried is not None, starters=starters
+        )
     except CannotStart as error:
         raise GraderFault(f"It cannot be run: {error}.") from None
     finally:

@@ -1,5 +1,7 @@
 """Worker processes, each with a sandbox of its own. What a busy machine could have caused is run again, alone."""
 
+import atexit
+import gc
 import multiprocessing
 import os
 import signal
@@ -88,6 +90,9 @@ _notices: list[str] = []
 def _begin(terms: Terms) -> None:
     global _sandbox
     _sandbox = Sandbox(terms)
+    atexit.register(os._exit, 0)  # last of all: taking torch apart would only cost a second
+    atexit.register(_sandbox.close)
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     os.environ["OMP_NUM_THREADS"] = "1"
     signal.signal(signal.SIGINT, lambda *_: os._exit(1))
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -41,10 +41,10 @@ def record(
         submission = gradebook.update_or_create_submission(assignment, student)
         submission.timestamp = hand_in.time
         submitted = next(entry for entry in submission.notebooks if entry.name == assignment)
+        _loaded = submitted.notebook.grade_cells, submitted.notebook.solution_cells  # two queries, not two for each
         to_review = [grade.name for grade in submitted.grades if _is_outdated(grade, earlier, answers)]
         _enter_scores(submitted, findings, to_review)
-        gradebook.db.flush()
-        gradebook.db.expire_all()  # a grade's score is computed by the database
+        gradebook.db.flush()  # a grade's score is computed by the database
         update_penalty(course, submission)
         gradebook.db.commit()
 

@@ -33,15 +33,22 @@ def attempt_all(
     surroundings: Callable[[], Surroundings] = Surroundings,
     warn: Callable[[str], None] = lambda _: None,
     apart: bool = False,
+    starters: dict[tuple[str, ...], Verdict] | None = None,
 ) -> dict[str, Outcome]:
-    """With `apart`, no two answers share a process. `warn` is told of the cells that fail in a second try."""
+    """`warn` is told of the cells that fail in a second try. With `apart`, no two answers share a process.
+
+    `starters` keeps the verdicts on untouched answers, which are the same in every notebook.
+    """
     outcomes: dict[str, Outcome] = {}
     try:
         for name in submission.release.exercises():
             for index, answer in enumerate(submission.versions(answer_to(name))):
                 if apart:
                     session.close()
-                verdict = first_try(answer, name, judge, session)
+                if answer.untouched and starters is not None:
+                    verdict = _starter(answer, name, judge, session, starters)
+                else:
+                    verdict = first_try(answer, name, judge, session)
                 retry = needs_retry(verdict) or (index > 0 and verdict.state != "passed" and outcomes[name].retry)
                 best = Outcome(answer, verdict) if index == 0 or verdict.state == "passed" else outcomes[name]
                 outcomes[name] = replace(best, retry=retry)
@@ -78,6 +85,18 @@ def first_try(answer: Answer, name: str, judge: Judge, session: Session) -> Verd
     elif shared and verdict.state != "passed" and not answer.untouched:  # an earlier answer may have left something
         session.close()
         return first_try(answer, name, judge, session)
+    return verdict
+
+
+def _starter(
+    answer: Answer, name: str, judge: Judge, session: Session, known: dict[tuple[str, ...], Verdict]
+) -> Verdict:
+    if (key := (name, *answer.sources)) in known:
+        return known[key]
+    session.close()  # so that no student's code has a part in it
+    verdict = first_try(answer, name, judge, session)
+    if not needs_retry(verdict):
+        known[key] = verdict
     return verdict
 
 

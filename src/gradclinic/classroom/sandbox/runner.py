@@ -16,7 +16,6 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
-from gradclinic.checking.saved.interpreter import serve
 from gradclinic.classroom.sandbox import jail
 from gradclinic.classroom.sandbox.client import DONE, PRELOADS, SEPARATE, SHARED
 
@@ -25,6 +24,8 @@ def main(confined: bool, limits: dict[str, int]) -> None:
     control = socket.socket(fileno=os.dup(0))
     if confined:
         jail.stop_being_root()
+    gc.disable()  # imports make many objects and no garbage
+    import_module("gradclinic.checking.saved.interpreter")
     separate = confined and os.waitpid(_fork(lambda: jail.enter_namespaces(1)), 0)[1] == 0
     control.sendall(SEPARATE if separate else SHARED)
     while True:
@@ -66,6 +67,9 @@ def _keep(control: socket.socket, channel: int, confined: bool, separate: bool, 
         for stream in (0, 1, 2):
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         jail.set_limits(limits["memory_mb"], limits["disk_mb"], limits["processes"] if confined else None)
+        from gradclinic.checking.saved.interpreter import serve
+
+        gc.enable()
         serve(socket.socket(fileno=channel))
 
     child = _fork(work)
