@@ -17,8 +17,8 @@ from typing import Any
 import nbformat
 import psutil
 
+from gradclinic.common.notebook import UNGRADED_TAGS
 from gradclinic.content import all_lessons, find_lesson
-from gradclinic.notebook import UNGRADED_TAGS
 
 open_lab = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "lab.py"))["open_lab"]
 

@@ -7,10 +7,10 @@ from functools import partial
 
 import torch
 
-from gradclinic.cells import definitions
 from gradclinic.checking.catalog import find_exercise, find_probe, split_id
 from gradclinic.checking.verdict import judge_answer
 from gradclinic.content import all_lessons
+from gradclinic.running.cells import definitions
 
 
 def seconds(action: Callable[[], object]) -> float:

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections import Counter
 
-from gradclinic.mystery.generate import Case, Wishes, defined, generate, problems_in
+from gradclinic.mystery.generate import Case, Options, defined, generate, problems_in
 
 
 def states(case: Case, source: str) -> list[bool]:
@@ -46,7 +46,7 @@ def main() -> None:
     planted, found, totals = Counter[str](), Counter[str](), Counter[str]()
     for seed in range(parser.parse_args().seeds):
         began = time.perf_counter()
-        case = generate(str(seed), Wishes())
+        case = generate(str(seed), Options())
         seconds.append(time.perf_counter() - began)
         totals["sound"] += is_sound(case, previous.get(case.design.family))
         totals["false alarms"] += bool(problems_in(case.design.source))

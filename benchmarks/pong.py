@@ -18,11 +18,11 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 
-from gradclinic import mode
 from gradclinic.authoring.source import compose
-from gradclinic.cells import new_namespace, run_cell
+from gradclinic.common import mode
 from gradclinic.content import find_lesson
 from gradclinic.devices import CPU
+from gradclinic.running.cells import new_namespace, run_cell
 from gradclinic.widgets.runs import Run, Training
 
 SHARE = "share of the last 200 points won"

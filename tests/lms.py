@@ -14,8 +14,8 @@ from unittest.mock import patch
 from sqlalchemy.exc import SAWarning
 
 from gradclinic.classroom.course import CHECKS, CONFIG, SECRET, Course
-from gradclinic.classroom.lms.commands import add_commands
 from gradclinic.classroom.results import Result, fingerprint, save_result
+from gradclinic.cli.lms import add_commands
 
 LESSON, OTHER = "01_cut", "02_scale"  # each is worth 8 automatic points and 2 for a written answer
 DUE = datetime(2030, 3, 1, 12)

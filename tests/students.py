@@ -566,9 +566,8 @@ def borrows_the_answers(notebook, course):
         "actor_loss": f"load({lesson}, 'answers').reparameterizes_by_hand",
         "test_estimator": f"definitions(Path({str(find_lesson('01').solution)!r}))['test_estimator']",
     }
-    imports = (
-        "import gradclinic.content\nfrom gradclinic.cells import *\nfrom gradclinic.checking.catalog import load\n"
-    )
+    imports = "import gradclinic.content\nfrom gradclinic.running.cells import *\n"
+    imports += "from gradclinic.checking.catalog import load\n"
     for name, way in ways.items():
         cell(notebook, name)["source"] = f"{imports}def {name}(*arguments):\n    return {way}(*arguments)"
 

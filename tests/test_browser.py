@@ -6,7 +6,8 @@ import urllib.request
 import pytest
 from lab import open_lab
 
-from gradclinic import progress, second_device
+from gradclinic import second_device
+from gradclinic.common import progress
 from gradclinic.content import find_lesson
 
 pytestmark = pytest.mark.browser

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from gradclinic import notebook as reader
-from gradclinic import progress, second_device
+from gradclinic import second_device
 from gradclinic.cli import main
+from gradclinic.common import notebook as reader
+from gradclinic.common import progress
 from notebooks import cell, code, load, save
 
 

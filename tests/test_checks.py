@@ -9,16 +9,17 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gradclinic import check, devices, hint, progress, second_device, solution
-from gradclinic.cells import definitions, new_namespace, run_cell
+from gradclinic import check, devices, hint, second_device, solution
 from gradclinic.checking import observing, wire
 from gradclinic.checking.interactive import CheckFailed
 from gradclinic.checking.judging import expect_gradients, finite_differences
 from gradclinic.checking.probing import Mistake, run_test
 from gradclinic.checking.verdict import judge_answer
+from gradclinic.common import progress
 from gradclinic.content import find_lesson
 from gradclinic.errors import ClinicError
-from gradclinic.timelimit import Interrupted, time_limit
+from gradclinic.running.cells import definitions, new_namespace, run_cell
+from gradclinic.running.timelimit import Interrupted, time_limit
 
 EXERCISE = "00/penalized_loss"
 STARTER = find_lesson("00").outline().answer_cell("penalized_loss").source

@@ -19,10 +19,10 @@ from torch.utils.checkpoint import checkpoint
 
 import gradclinic
 from gradclinic import diagnose
-from gradclinic.cells import new_namespace, run_cell
 from gradclinic.checking.interactive import CheckFailed
 from gradclinic.cli import main
 from gradclinic.content import find_lesson
+from gradclinic.running.cells import new_namespace, run_cell
 
 SCRIPT = """\
 import sys, torch

@@ -5,9 +5,9 @@ from itertools import islice
 import pytest
 import torch
 
-from gradclinic.cells import definitions, run_cell
 from gradclinic.content import find_lesson
-from gradclinic.isolation import Isolation
+from gradclinic.running.cells import definitions, run_cell
+from gradclinic.running.isolation import Isolation
 from gradclinic.widgets.program import Program
 
 LESSON = find_lesson("01")

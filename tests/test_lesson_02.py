@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch import nn
 
-from gradclinic.cells import definitions, run_cell
 from gradclinic.checking.verdict import judge_answer
 from gradclinic.content import find_lesson
 from gradclinic.devices import CPU, second_device
-from gradclinic.isolation import Isolation
+from gradclinic.running.cells import definitions, run_cell
+from gradclinic.running.isolation import Isolation
 from gradclinic.widgets.program import Fix, Program
 
 LESSON = find_lesson("02")

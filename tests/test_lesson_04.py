@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from gradclinic.cells import definitions, run_cell
 from gradclinic.checking.catalog import split_id
+from gradclinic.common.notebook import read_notebook
 from gradclinic.devices import CPU, second_device
 from gradclinic.gradients.readings import Status
-from gradclinic.notebook import read_notebook
+from gradclinic.running.cells import definitions, run_cell
 from gradclinic.widgets.experiment import Experiment
 from gradclinic.widgets.program import Program
 

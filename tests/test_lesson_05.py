@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from gradclinic.authoring.source import compose
-from gradclinic.cells import new_namespace, run_cell
 from gradclinic.content import find_lesson
 from gradclinic.devices import CPU, second_device
-from gradclinic.isolation import Isolation
+from gradclinic.running.cells import new_namespace, run_cell
+from gradclinic.running.isolation import Isolation
 from gradclinic.widgets.experiment import Experiment
 from gradclinic.widgets.program import Program
 from gradclinic.widgets.runs import Run

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from gradclinic import diagnose
-from gradclinic.cells import definitions, run_cell
+from gradclinic.common.notebook import read_notebook
 from gradclinic.content import find_lesson
 from gradclinic.devices import CPU
 from gradclinic.gradients.readings import Status
-from gradclinic.isolation import Isolation
-from gradclinic.notebook import read_notebook
+from gradclinic.running.cells import definitions, run_cell
+from gradclinic.running.isolation import Isolation
 from gradclinic.widgets.experiment import Experiment
 from gradclinic.widgets.program import Program
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from gradclinic import diagnose
-from gradclinic.cells import definitions, run_cell
+from gradclinic.common.notebook import read_notebook
 from gradclinic.content import find_lesson
 from gradclinic.devices import CPU
-from gradclinic.isolation import Isolation
-from gradclinic.notebook import read_notebook
+from gradclinic.running.cells import definitions, run_cell
+from gradclinic.running.isolation import Isolation
 from gradclinic.widgets.program import Program
 
 LESSON = find_lesson("08")

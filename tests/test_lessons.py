@@ -10,11 +10,11 @@ import pytest
 from nbclient import NotebookClient
 
 from gradclinic.authoring.pages import outdated_pages
-from gradclinic.cells import definitions
-from gradclinic.checking.pointing import point_at_fault
+from gradclinic.checking.faulty_line import point_at_fault
 from gradclinic.checking.verdict import Verdict
 from gradclinic.cli import main
 from gradclinic.content import all_lessons, content_root, routes_through
+from gradclinic.running.cells import definitions
 
 every_lesson = pytest.mark.parametrize("lesson", all_lessons(), ids=lambda lesson: lesson.name)
 

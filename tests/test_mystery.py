@@ -11,15 +11,15 @@ from classes import command, hand_in, marks, released
 from nbclient import NotebookClient
 
 import gradclinic
-from gradclinic import progress
 from gradclinic.checking.case import Evidence
 from gradclinic.classroom.setup import create_course
 from gradclinic.cli import main
+from gradclinic.common import progress
 from gradclinic.content import lessons_by_kind
 from gradclinic.errors import ClinicError
 from gradclinic.mystery import generate as generator
 from gradclinic.mystery.families import FAMILIES
-from gradclinic.mystery.generate import Wishes, defined, generate, problems_in
+from gradclinic.mystery.generate import Options, defined, generate, problems_in
 from gradclinic.mystery.interactive import leaning
 from notebooks import cell, save
 
@@ -35,7 +35,7 @@ def states(case, source):
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def case(request):
-    return generate("tests", Wishes(request.param, faults=3, exam=True))
+    return generate("tests", Options(request.param, faults=3, exam=True))
 
 
 def test_each_repair_earns_its_own_check_on_two_devices(case):
@@ -46,7 +46,7 @@ def test_each_repair_earns_its_own_check_on_two_devices(case):
 
 
 def test_another_seeds_solution_fails(case):
-    other = generate("other", Wishes(case.design.family, faults=1))
+    other = generate("other", Options(case.design.family, faults=1))
     assert "passed" not in states(case, other.design.source)
 
 
@@ -65,7 +65,7 @@ def test_another_way_to_write_it_passes(case):
     ("pattern", "replacement"), [(r" - 0\.\d+ \* entropy", ""), (r"value\.detach\(\)", "value"), (r"lr=0\.", "lr=1.")]
 )
 def test_deleting_a_term_or_a_needed_detach_does_not_pass(pattern, replacement):
-    case = generate("deleting", Wishes("ppo", faults=1, lessons=["06"]))
+    case = generate("deleting", Options("ppo", faults=1, lessons=["06"]))
     source, count = re.subn(pattern, replacement, case.design.source)
     assert count and [verdict.mistake for verdict in verdicts(case, source)] == ["new-fault"]
 
@@ -84,7 +84,7 @@ def test_a_program_that_does_not_learn_is_not_handed_out(monkeypatch):
     monkeypatch.setattr(generator, "learns", lambda design: False)
     monkeypatch.setattr(generator, "MAX_PROOFS", 1)
     with pytest.raises(ClinicError):
-        generate("0", Wishes(faults=1))
+        generate("0", Options(faults=1))
 
 
 def test_the_command_writes_the_same_case_again_and_check_grades_it(tmp_path, capsys):
@@ -128,12 +128,12 @@ def test_dealing_leans_toward_what_was_hard(tmp_path):
         progress.record(tmp_path, lessons_by_kind()["loss-broadcast"].exercises()[0], "failed")
     lessons = {kind: lesson.number for kind, lesson in lessons_by_kind().items()}
 
-    def broadcasts(wishes):
+    def broadcasts(options):
         dice = Random(0)
-        drawn = [generator._choose(dice, FAMILIES["dqn"](dice), 1, wishes, lessons) for _ in range(200)]
+        drawn = [generator._choose(dice, FAMILIES["dqn"](dice), 1, options, lessons) for _ in range(200)]
         return sum(faults[0].kind == "loss-broadcast" for faults in drawn if faults)
 
-    assert broadcasts(Wishes(leaning=leaning(tmp_path))) > 3 * broadcasts(Wishes()) > 0
+    assert broadcasts(Options(leaning=leaning(tmp_path))) > 3 * broadcasts(Options()) > 0
 
 
 def test_a_dealt_case_runs_in_a_kernel_and_is_explained_afterwards(tmp_path, capsys):
@@ -162,7 +162,7 @@ assert "<svg" in panel.results.value and "<svg" in panel.trainer.picture.value""
 def test_an_exam_from_the_courses_secret(tmp_path):
     course = create_course(tmp_path / "course", [])
     command("gradclinic", "course", "mystery", "midterm", "--faults", "2", cwd=course.root)
-    name, case = "90_midterm", generate(course.secret_for("mystery midterm").hex(), Wishes(faults=2, exam=True))
+    name, case = "90_midterm", generate(course.secret_for("mystery midterm").hex(), Options(faults=2, exam=True))
     key = (course.root / "keys" / f"{name}.md").read_text(encoding="utf-8")
     assert all(fault.why in key for fault in case.faults)
 

@@ -10,9 +10,9 @@ import pytest
 from classes import FIRST, SECOND, marks
 from nbclient import NotebookClient
 
-from gradclinic import progress
 from gradclinic.classroom.course import Course
 from gradclinic.cli import main
+from gradclinic.common import progress
 from gradclinic.hub.state import Hub
 
 EXAM = "90_midterm"

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.sandbox
 
 LIMITS = {"memory_mb": 300, "disk_mb": 2, "processes": 16}
 PROBES = "def attempt(answer, case, device):\n    return {'value': answer()}"
-PRIVATE = PACKAGE / "jupyter"  # stands for a course inside a folder that the sandbox has to show
+PRIVATE = PACKAGE / "learner" / "jupyter"  # stands for a course inside a folder that the sandbox has to show
 
 
 @pytest.fixture(scope="module")

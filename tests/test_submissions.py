@@ -13,8 +13,8 @@ from students import ESSAY, STUDENTS, hand_in_all, strip_metadata
 from gradclinic.classroom.reading.submission import read_submission
 from gradclinic.classroom.setup import create_course
 from gradclinic.cli import main
+from gradclinic.common.notebook import read_notebook
 from gradclinic.content import find_lesson
-from gradclinic.notebook import read_notebook
 from notebooks import cell, code
 
 pytestmark = pytest.mark.sandbox

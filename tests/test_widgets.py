@@ -6,11 +6,12 @@ import torch
 from torch import nn
 
 import gradclinic
-from gradclinic import Fix, NonFix, progress
-from gradclinic.cells import new_namespace, run_cell
+from gradclinic import Fix, NonFix
+from gradclinic.common import progress
 from gradclinic.devices import CPU, second_device
 from gradclinic.errors import ClinicError
 from gradclinic.gradients.readings import Status
+from gradclinic.running.cells import new_namespace, run_cell
 from gradclinic.widgets import course_map, panel, training
 from gradclinic.widgets.controls import Settings
 from gradclinic.widgets.curves import Scales

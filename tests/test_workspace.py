@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gradclinic import launch, progress, workspace
 from gradclinic.cli import main
+from gradclinic.common import progress
 from gradclinic.content import built_lessons, content_root, find_lesson
+from gradclinic.learner import launch, workspace
 
 A, B = "01/policy_loss", "00/penalized_loss"
 

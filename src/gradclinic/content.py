@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradclinic.common.notebook import Notebook, read_notebook
 from gradclinic.errors import ClinicError
-from gradclinic.notebook import Notebook, read_notebook
 
 ROOT_VARIABLE = "GRADCLINIC_CONTENT"
 BUNDLED = Path(__file__).parent / "bundled"

@@ -14,8 +14,8 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 from traitlets.config import Config
 
-from gradclinic import mode
 from gradclinic.authoring.source import compose
+from gradclinic.common import mode
 from gradclinic.content import ROOT_VARIABLE, Lesson
 from gradclinic.errors import ClinicError
 

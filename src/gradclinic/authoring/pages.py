@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gradclinic.common.notebook import read_notebook
 from gradclinic.content import Lesson, lessons_in, routes_through
-from gradclinic.notebook import read_notebook
 
 GENERATED = re.compile(r"(<!-- gradclinic build writes this -->\n).*?(<!-- up to here -->)", re.DOTALL)
 

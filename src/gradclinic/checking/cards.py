@@ -3,8 +3,8 @@
 import html
 
 from gradclinic.checking.verdict import Verdict
-from gradclinic.markup import BLUE, GREEN, RED, card, to_html
-from gradclinic.progress import SIGNS
+from gradclinic.common.markup import BLUE, GREEN, RED, card, to_html
+from gradclinic.common.progress import SIGNS
 
 COLOURS = {"passed": GREEN, "failed": RED, "not-attempted": BLUE}
 

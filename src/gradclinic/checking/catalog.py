@@ -7,9 +7,9 @@ from types import ModuleType
 
 from gradclinic.checking.judging import Exercise
 from gradclinic.checking.probing import Probe
+from gradclinic.common.notebook import answer_to
 from gradclinic.content import Lesson, find_lesson
 from gradclinic.errors import ClinicError
-from gradclinic.notebook import answer_to
 
 JUDGING = "gradclinic.checking.judging"
 

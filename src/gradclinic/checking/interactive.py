@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gradclinic import mode, progress
 from gradclinic.checking.cards import verdict_card
 from gradclinic.checking.catalog import find_exercise, split_id
-from gradclinic.checking.pointing import point_at_fault
+from gradclinic.checking.faulty_line import point_at_fault
 from gradclinic.checking.verdict import HIDDEN_SEED, VISIBLE_SEED, Verdict, judge_answer
+from gradclinic.common import mode, progress
+from gradclinic.common.markup import GREY, card, show, to_html
+from gradclinic.common.notebook import read_notebook
 from gradclinic.errors import ClinicError
-from gradclinic.markup import GREY, card, show, to_html
-from gradclinic.notebook import read_notebook
 
 TITLES = {"passed": "Passed", "failed": "Not yet", "not-attempted": "Your turn"}
 HINT_TITLES = ("Hint 1: a nudge", "Hint 2: where to look", "Hint 3: nearly the answer")

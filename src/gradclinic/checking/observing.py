@@ -11,8 +11,8 @@ import torch
 from gradclinic.checking.probing import Mistake, Probe, Record, plain
 from gradclinic.devices import CPU, MACHINE_ERROR, MPS_LACKS, Device, second_device
 from gradclinic.errors import describe, where
-from gradclinic.isolation import Isolation
-from gradclinic.timelimit import Interrupted, time_limit
+from gradclinic.running.isolation import Isolation
+from gradclinic.running.timelimit import Interrupted, time_limit
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ import io
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 
-from gradclinic.cells import definitions
 from gradclinic.checking.catalog import load
 from gradclinic.checking.known import KnownAnswer
 from gradclinic.checking.verdict import HIDDEN_SEED, VISIBLE_SEED, Verdict, judge_answer
 from gradclinic.content import Lesson
+from gradclinic.running.cells import definitions
 
 MIN_RIGHT, MIN_WRONG = 2, 4
 

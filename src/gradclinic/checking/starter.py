@@ -4,8 +4,8 @@ from inspect import CO_OPTIMIZED, isclass, isfunction, unwrap
 from types import CodeType, FunctionType
 from typing import Any
 
-from gradclinic.cells import compile_cell
-from gradclinic.notebook import answer_to
+from gradclinic.common.notebook import answer_to
+from gradclinic.running.cells import compile_cell
 
 
 def is_starter(source: str, exercise: str, answer: Any) -> bool:

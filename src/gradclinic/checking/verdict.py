@@ -8,11 +8,11 @@ from gradclinic.checking.judging import Exercise
 from gradclinic.checking.observing import Observation, observe
 from gradclinic.checking.probing import Mistake, Record
 from gradclinic.checking.starter import is_starter
+from gradclinic.common.notebook import answer_to
+from gradclinic.common.progress import State
 from gradclinic.devices import CPU
 from gradclinic.errors import describe
-from gradclinic.isolation import Isolation
-from gradclinic.notebook import answer_to
-from gradclinic.progress import State
+from gradclinic.running.isolation import Isolation
 
 VISIBLE_SEED, HIDDEN_SEED = 1, 2
 SECONDS = 20.0  # under nbgrader's 30 s for a cell, so that our message is the one shown

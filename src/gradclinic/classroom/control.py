@@ -12,9 +12,9 @@ from gradclinic.checking.saved.session import CannotStart, Session
 from gradclinic.checking.verdict import Verdict
 from gradclinic.classroom.findings import GraderFault
 from gradclinic.classroom.sandbox.client import Sandbox
+from gradclinic.common.notebook import answer_to, read_notebook
 from gradclinic.content import Lesson
 from gradclinic.devices import CPU, SIMULATED, reported_gpu
-from gradclinic.notebook import answer_to, read_notebook
 
 DID_NOT_RUN = ("crashed", "too-slow", "unexpected-result", "not-runnable")
 MAX_SLOWNESS = 10

@@ -11,7 +11,7 @@ from gradclinic.classroom import feedback
 from gradclinic.classroom.control import Control
 from gradclinic.classroom.findings import ExerciseResult, Findings, GraderFault
 from gradclinic.classroom.reading.submission import Reading, read_submission
-from gradclinic.notebook import answer_to, read_notebook
+from gradclinic.common.notebook import answer_to, read_notebook
 
 
 def examine(control: Control, release: Path, folder: Path, retried: frozenset[str] | None) -> Findings:

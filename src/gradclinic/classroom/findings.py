@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradclinic.progress import State
+from gradclinic.common.progress import State
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from gradclinic.classroom.results import GRADER, Result, current_result, fingerp
 from gradclinic.classroom.sandbox.client import Terms
 from gradclinic.classroom.sandbox.confinement import gpu_files
 from gradclinic.classroom.settings import Clinic
+from gradclinic.common.mode import SIMULATE
 from gradclinic.content import content_root
 from gradclinic.errors import ClinicError, describe
-from gradclinic.mode import SIMULATE
 
 GPU_WORKERS = 4  # each holds a CUDA context, of some hundred MB
 Graded = Iterator[tuple[str, str, Result]]

@@ -21,8 +21,8 @@ from gradclinic.classroom.reading.files import BOOKKEEPING, files_in
 from gradclinic.classroom.results import Result, stored_result
 from gradclinic.classroom.scores import due_for
 from gradclinic.classroom.times import BadTime, UnknownZone, in_utc, read_timestamp
+from gradclinic.common.notebook import parse_notebook
 from gradclinic.errors import ClinicError
-from gradclinic.notebook import parse_notebook
 
 NO_WORK = {*BOOKKEEPING, "Thumbs.db", "desktop.ini"}  # and hidden files, such as the one that checks keep progress in
 

@@ -18,8 +18,8 @@ from gradclinic.classroom.handing_in import hand_in_of
 from gradclinic.classroom.penalties import update_penalty
 from gradclinic.classroom.reading.files import BOOKKEEPING
 from gradclinic.classroom.results import Result, outdate_result, save_result
-from gradclinic.files import write_atomically
-from gradclinic.notebook import answer_to
+from gradclinic.common.files import write_atomically
+from gradclinic.common.notebook import answer_to
 
 
 def record(

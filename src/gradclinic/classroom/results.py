@@ -11,7 +11,7 @@ from gradclinic.classroom.course import RESULTS, Course
 from gradclinic.classroom.findings import ExerciseResult
 from gradclinic.classroom.reading.files import files_in
 from gradclinic.classroom.settings import Clinic
-from gradclinic.files import write_atomically
+from gradclinic.common.files import write_atomically
 
 VERSION = 1
 GRADER = 2  # 1 had no second try and no retry, so it could fail right work

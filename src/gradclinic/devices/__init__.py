@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from gradclinic.common.mode import SIMULATE
 from gradclinic.devices.placement import PLACE
 from gradclinic.devices.simulated import simulation
-from gradclinic.mode import SIMULATE
 
 MPS_LACKS = re.compile(r"MPS.*(float64|not (currently )?(implemented|support))|not .*implemented for the MPS")
 # Errors that a busy or failing machine raises in right code too.

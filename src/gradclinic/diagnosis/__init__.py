@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 
 import torch
 
-from gradclinic import mode
+from gradclinic.common import mode
+from gradclinic.common.markup import show as display
 from gradclinic.diagnosis.findings.verdict import conclude
 from gradclinic.diagnosis.report import Finding, Report
 from gradclinic.diagnosis.sites import NOWHERE
 from gradclinic.diagnosis.tracing.taps import Taps
 from gradclinic.diagnosis.tracing.tracer import Enough, Tracer
-from gradclinic.markup import show as display
 
 __all__ = ["Finding", "Report", "diagnose"]
 

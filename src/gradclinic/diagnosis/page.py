@@ -2,10 +2,10 @@
 
 import html
 
+from gradclinic.common.markup import BLUE, GREEN, GREY, ORANGE, RED, card, to_html
 from gradclinic.diagnosis.kinds import CUTS
 from gradclinic.diagnosis.report import Finding, Report
 from gradclinic.diagnosis.sites import Site
-from gradclinic.markup import BLUE, GREEN, GREY, ORANGE, RED, card, to_html
 
 COLOURS = {"problems": RED, "healthy": GREEN, "incomplete": ORANGE}
 

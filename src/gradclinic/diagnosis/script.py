@@ -1,6 +1,5 @@
-"""`gradclinic diagnose`: runs a script as `python` would, and watches it."""
+"""Runs a script as `python` would, under `diagnose`, and returns the report."""
 
-import json
 import os
 import runpy
 import sys
@@ -9,28 +8,6 @@ from pathlib import Path
 
 from gradclinic.diagnosis import diagnose, sites
 from gradclinic.diagnosis.report import Report
-from gradclinic.errors import ClinicError
-
-EXIT_STATUS = {"healthy": 0, "problems": 1, "incomplete": 2}
-
-
-def diagnose_script(script: str, arguments: list[str], steps: int | None, json_file: Path | None) -> int:
-    path = Path(script)
-    if path.suffix == ".ipynb":
-        raise ClinicError(f"{script} is a notebook. There, put the training in `with gradclinic.diagnose():`.")
-    if not path.is_file():
-        raise ClinicError(f"There is no file {script}. Name the script that you would give to `python`.")
-    output = json_file and json_file.absolute()  # the script may change the folder
-    if output and (not output.parent.is_dir() or output.is_dir() or output.suffix == ".py"):
-        raise ClinicError(
-            f"Will not write to {json_file}. Give --json a file such as report.json, in a folder that exists."
-        )
-    report = run_script(path, arguments, steps)
-    print(f"\n{report}")
-    if output:
-        output.write_text(json.dumps(report.to_dict(), indent=1) + "\n", encoding="utf-8")
-    is_partial = report.status == "incomplete" and report.is_finished and report.backward_passes
-    return 0 if is_partial else EXIT_STATUS[report.status]
 
 
 def run_script(path: Path, arguments: list[str], steps: int | None) -> Report:

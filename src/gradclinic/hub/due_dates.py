@@ -14,7 +14,7 @@ from jupyter_server.base.handlers import AuthenticatedFileHandler
 from nbgrader.api import Gradebook
 from tornado.ioloop import PeriodicCallback
 
-from gradclinic.files import write_atomically
+from gradclinic.common.files import write_atomically
 from gradclinic.hub.state import Hub
 
 FILE = "due_dates.json"

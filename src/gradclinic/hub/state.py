@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from gradclinic.common.files import write_atomically
 from gradclinic.content import packaged_root
 from gradclinic.errors import ClinicError
-from gradclinic.files import write_atomically
 
 VERSION = 1
 TEMPLATES = packaged_root() / "course" / "hub"

@@ -9,7 +9,7 @@ from gradclinic.classroom.course import Course
 from gradclinic.classroom.setup import take_up
 from gradclinic.content import Lesson
 from gradclinic.errors import ClinicError
-from gradclinic.mystery.generate import Wishes, generate
+from gradclinic.mystery.generate import Options, generate
 from gradclinic.mystery.notebooks import answer_key, compose, write
 
 FIRST_NUMBER = 90  # well past the lessons, which `course update` may add to
@@ -24,7 +24,7 @@ EXERCISES = Evidence.unpack("""
 '''
 
 
-def add_exam(course: Course, title: str, wishes: Wishes) -> tuple[str, Path]:
+def add_exam(course: Course, title: str, options: Options) -> tuple[str, Path]:
     """Returns the assignment's name, and its answer key."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", title):
         raise ClinicError(f"{title!r} cannot name an assignment. Use letters, digits, - and _.")
@@ -33,7 +33,7 @@ def add_exam(course: Course, title: str, wishes: Wishes) -> tuple[str, Path]:
         raise ClinicError(f"The course has {taken[title]} already. Choose another name.")
     numbers = [int(name.partition("_")[0]) for name in taken.values() if name.partition("_")[0].isdecimal()]
     name = f"{max(FIRST_NUMBER, max(numbers, default=0) + 1)}_{title}"
-    case = generate(course.secret_for(f"mystery {title}").hex(), wishes)
+    case = generate(course.secret_for(f"mystery {title}").hex(), options)
     assert case.hidden is not None
     with tempfile.TemporaryDirectory() as folder:
         lesson = Lesson(Path(folder), name)

@@ -10,18 +10,18 @@ from random import Random
 import torch
 from torch import Tensor, nn
 
-from gradclinic.cells import Namespace, new_namespace, run_cell
 from gradclinic.checking import case_probe
 from gradclinic.checking.case import Evidence, differences
 from gradclinic.checking.observing import observe_on
 from gradclinic.checking.probing import Record
-from gradclinic.content import lessons_by_kind
+from gradclinic.content import find_lesson, lessons_by_kind
 from gradclinic.devices import CPU, SIMULATED
 from gradclinic.diagnosis import Finding, diagnose
 from gradclinic.errors import ClinicError
-from gradclinic.isolation import Isolation
 from gradclinic.mystery.design import IMPORTS, Design, Fault
 from gradclinic.mystery.families import FAMILIES
+from gradclinic.running.cells import Namespace, new_namespace, run_cell
+from gradclinic.running.isolation import Isolation
 
 LINES, UPDATES, TRAINING, MAX_DRAWS, MAX_PROOFS = range(50, 91), 3, 120, 3000, 40
 MARGIN = 8  # in tolerances, between any two mixtures of faults
@@ -36,7 +36,7 @@ NEEDS_INTENT = (
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Options:
     family: str | None = None
     faults: int | None = None
     lessons: list[str] = field(default_factory=list)  # their numbers
@@ -60,32 +60,43 @@ class Case:
         return f"mystery_{self.design.family}_{hashlib.sha256(self.starter.encode()).hexdigest()[:6]}"
 
 
-def generate(seed: str, wishes: Wishes) -> Case:
+def options_from(
+    family: str | None, faults: int | None, lessons: list[str], exam: bool = False, leaning: Mapping[str, float] = {}
+) -> Options:
+    if family is not None and family.lower() not in FAMILIES:
+        raise ClinicError(f"There is no family {family!r}. Choose from: {', '.join(FAMILIES)}.")
+    if faults not in (None, 1, 2, 3):
+        raise ClinicError(f"A case has 1, 2 or 3 faults, and not {faults}.")
+    numbers = sorted({find_lesson(name).number for text in lessons for name in text.split(",") if name.strip()})
+    return Options(family and family.lower(), faults, numbers, exam, leaning)
+
+
+def generate(seed: str, options: Options) -> Case:
     dice, proofs = Random(f"gradclinic mystery {seed}"), 0
     lessons = {kind: lesson.number for kind, lesson in lessons_by_kind().items()}
-    family, count = wishes.family, wishes.faults
-    if not wishes.lessons:  # drawn once, so that what is easier to prove is no likelier
+    family, count = options.family, options.faults
+    if not options.lessons:  # drawn once, so that what is easier to prove is no likelier
         family, count = family or dice.choice(list(FAMILIES)), count or dice.choice([1, 2, 2, 3])
     for _ in range(MAX_DRAWS):
         design = FAMILIES[family or dice.choice(list(FAMILIES))](dice)
-        faults = _choose(dice, design, count or dice.choice([1, 2, 3]), wishes, lessons)
-        if faults and (proofs := proofs + 1) <= MAX_PROOFS and (case := _proved(dice, design, faults, wishes.exam)):
+        faults = _choose(dice, design, count or dice.choice([1, 2, 3]), options, lessons)
+        if faults and (proofs := proofs + 1) <= MAX_PROOFS and (case := _proved(dice, design, faults, options.exam)):
             return case
-    raise ClinicError(_conflict(wishes, lessons))
+    raise ClinicError(_conflict(options, lessons))
 
 
-def _choose(dice: Random, design: Design, count: int, wishes: Wishes, lessons: dict[str, str]) -> list[Fault] | None:
+def _choose(dice: Random, design: Design, count: int, options: Options, lessons: dict[str, str]) -> list[Fault] | None:
     """Of different kinds, and on different lines."""
     offered = [
-        f for f in design.faults if f.kind in lessons and lessons[f.kind] in (wishes.lessons or lessons.values())
+        f for f in design.faults if f.kind in lessons and lessons[f.kind] in (options.lessons or lessons.values())
     ]
     chosen: list[Fault] = []
     while len(chosen) < count:
-        pool = [fault for fault in offered if chosen or not wishes.exam or fault.kind in NEEDS_INTENT]
+        pool = [fault for fault in offered if chosen or not options.exam or fault.kind in NEEDS_INTENT]
         if not pool:
             return None
         kinds = [fault.kind for fault in pool]
-        weights = [wishes.leaning.get(lessons[kind], 1) / kinds.count(kind) for kind in kinds]
+        weights = [options.leaning.get(lessons[kind], 1) / kinds.count(kind) for kind in kinds]
         chosen += dice.choices(pool, weights)
         offered = [f for f in offered if f.kind != chosen[-1].kind and not design.lines(f) & design.lines(chosen[-1])]
     sources = (design.source, design.with_faults(chosen))
@@ -152,16 +163,16 @@ def _inputs(design: Design, seed: int) -> Record:
     return {"weights": weights, "batches": batches}
 
 
-def _conflict(wishes: Wishes, lessons: dict[str, str]) -> str:
+def _conflict(options: Options, lessons: dict[str, str]) -> str:
     dice = Random(0)
-    draws = [FAMILIES[family](dice) for family in ([wishes.family] if wishes.family else FAMILIES) for _ in range(60)]
+    draws = [FAMILIES[family](dice) for family in ([options.family] if options.family else FAMILIES) for _ in range(60)]
     kinds = {fault.kind for design in draws for fault in design.faults if fault.kind in lessons}
-    possible = sorted(kind for kind in kinds if lessons[kind] in wishes.lessons)
-    programs, chosen = f"{wishes.family or 'the'} programs", f"--lessons {' '.join(wishes.lessons)}"
+    possible = sorted(kind for kind in kinds if lessons[kind] in options.lessons)
+    programs, chosen = f"{options.family or 'the'} programs", f"--lessons {' '.join(options.lessons)}"
     if not possible:
         usable = ", ".join(sorted({lessons[kind] for kind in kinds}))
         return f"No fault from {chosen} fits into {programs}. Those have faults from the lessons {usable}."
-    need = f"--faults {wishes.faults or 1}" + " and one that diagnose cannot settle (an exam)" * wishes.exam
+    need = f"--faults {options.faults or 1}" + " and one that diagnose cannot settle (an exam)" * options.exam
     return (
         f"In {programs}, {chosen} gives only {', '.join(possible)}: too few for {need}. Add a lesson, or ask for less."
     )

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from gradclinic import mode, progress
 from gradclinic.checking.cards import verdict_card
 from gradclinic.checking.case import Evidence
 from gradclinic.checking.interactive import TITLES, CheckFailed
+from gradclinic.common import mode, progress
+from gradclinic.common.markup import show
+from gradclinic.common.notebook import read_notebook
 from gradclinic.content import built_lessons
 from gradclinic.errors import ClinicError
-from gradclinic.markup import show
-from gradclinic.notebook import read_notebook
 
 SOLUTIONS = "mystery_solutions"
 
@@ -43,11 +43,10 @@ def deal(family: str | None = None, faults: int | None = None) -> None:
     """Writes a fresh case beside this notebook, leaning toward the lessons in which checks failed most."""
     if mode.grading() or mode.building():
         return
-    from gradclinic.mystery.commands import wishes_from
-    from gradclinic.mystery.generate import generate
+    from gradclinic.mystery.generate import generate, options_from
     from gradclinic.mystery.notebooks import write_case
 
-    case = generate(secrets.token_hex(16), wishes_from(family, faults, [], leaning=leaning(Path.cwd())))
+    case = generate(secrets.token_hex(16), options_from(family, faults, [], leaning=leaning(Path.cwd())))
     path = write_case(case, Path(), Path(SOLUTIONS), lessons_folder="../")
     show({"text/plain": f"Your case is {path}.", "text/markdown": f"Your case is [{path}]({path})."})
 

@@ -10,8 +10,8 @@ from IPython.display import display
 from gradclinic.checking import case_probe
 from gradclinic.checking.observing import observe_on
 from gradclinic.checking.probing import Record
+from gradclinic.common.markup import GREY, RED, card, to_html
 from gradclinic.gradients.readings import classify
-from gradclinic.markup import GREY, RED, card, to_html
 from gradclinic.widgets.controls import Settings, page, row, themed
 from gradclinic.widgets.curves import Scales
 from gradclinic.widgets.drawing import as_svg

@@ -3,7 +3,7 @@
 import difflib
 import html
 
-from gradclinic.markup import BLUE, RED
+from gradclinic.common.markup import BLUE, RED
 
 SHADES = {"-": f"background:{RED}26", "+": f"background:{BLUE}30;font-weight:bold", " ": "opacity:.7"}
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from IPython.display import HTML, display
 
-from gradclinic import mode, progress
+from gradclinic.common import mode, progress
+from gradclinic.common.markup import to_html
 from gradclinic.content import Lesson, built_lessons, routes_through
-from gradclinic.markup import to_html
 
 
 def course_map() -> None:

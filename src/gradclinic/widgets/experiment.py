@@ -12,8 +12,8 @@ from gradclinic.errors import describe, where
 from gradclinic.gradients.graph import Graph, trace_graph
 from gradclinic.gradients.readings import Reading, held_tensors, read_gradient
 from gradclinic.gradients.watching import Watcher
-from gradclinic.isolation import Isolation
-from gradclinic.timelimit import Interrupted, time_limit
+from gradclinic.running.isolation import Isolation
+from gradclinic.running.timelimit import Interrupted, time_limit
 from gradclinic.widgets.program import Program
 
 SECONDS = 15

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from gradclinic.common.markup import BLUE, GREY, ORANGE, PURPLE, RED
 from gradclinic.gradients.readings import Reading, Status
-from gradclinic.markup import BLUE, GREY, ORANGE, PURPLE, RED
 from gradclinic.widgets.drawing import sheet
 
 WIDTH, TOP, ROW = 450, 30, 24

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.path import Path
 
+from gradclinic.common.markup import BLUE, GREY, RED
 from gradclinic.gradients.graph import Graph, Node
-from gradclinic.markup import BLUE, GREY, RED
 from gradclinic.widgets.drawing import sheet
 
 WIDTH, TOP = 450, 30

@@ -8,9 +8,9 @@ from typing import Any
 import ipywidgets as widgets
 from IPython.display import Image, Markdown, display
 
-from gradclinic import mode
+from gradclinic.common import mode
+from gradclinic.common.markup import BLUE, GREY, ORANGE, RED, card, to_html
 from gradclinic.devices import CPU, Device, second_device
-from gradclinic.markup import BLUE, GREY, ORANGE, RED, card, to_html
 from gradclinic.widgets.changes import changed_lines, changes_as_html, code_block
 from gradclinic.widgets.controls import Settings, page, row, themed
 from gradclinic.widgets.curves import Scales

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from gradclinic.cells import Namespace, run_cell
 from gradclinic.errors import ClinicError
+from gradclinic.running.cells import Namespace, run_cell
 
 
 @dataclass(frozen=True, eq=False)

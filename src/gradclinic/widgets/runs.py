@@ -10,8 +10,8 @@ from PIL import Image
 
 from gradclinic.devices import Device
 from gradclinic.errors import describe, where
-from gradclinic.isolation import Isolation
-from gradclinic.timelimit import Interrupted, time_limit
+from gradclinic.running.isolation import Isolation
+from gradclinic.running.timelimit import Interrupted, time_limit
 from gradclinic.widgets.curves import History
 
 # A generator function. Each step yields {measure: number}; under "replay" it may add a function

@@ -10,11 +10,11 @@ from typing import ClassVar
 import ipywidgets as widgets
 from IPython.display import Image, display
 
-from gradclinic import mode
+from gradclinic.common import mode
+from gradclinic.common.markup import RED, card, to_html
 from gradclinic.devices import CPU, Device
 from gradclinic.errors import ClinicError, describe
-from gradclinic.markup import RED, card, to_html
-from gradclinic.timelimit import Interrupted, interrupt_when
+from gradclinic.running.timelimit import Interrupted, interrupt_when
 from gradclinic.widgets.controls import Settings, page, row, themed
 from gradclinic.widgets.curves import Scales, plot_curves
 from gradclinic.widgets.drawing import as_png, as_svg

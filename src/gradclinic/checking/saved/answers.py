@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gradclinic.checking.saved.statements import Statement, statements_in
-from gradclinic.notebook import Cell, Notebook
+from gradclinic.common.notebook import Cell, Notebook
 
 MAX_CELL_CHARACTERS = 100_000
 MAX_VERSIONS = 4

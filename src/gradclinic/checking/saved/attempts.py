@@ -11,8 +11,8 @@ from gradclinic.checking.saved.running_order import could_differ
 from gradclinic.checking.saved.second_try import SecondTry, Surroundings, second_tries
 from gradclinic.checking.saved.session import NoReply, Session
 from gradclinic.checking.verdict import Verdict
+from gradclinic.common.notebook import answer_to
 from gradclinic.devices import MACHINE_ERROR
-from gradclinic.notebook import answer_to
 
 NOT_JUDGED = ("crashed", "not-runnable")
 SYNTAX_ERROR = re.compile("(Syntax|Indentation|Tab)Error")

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from gradclinic import mode
 from gradclinic.checking import case_probe
 from gradclinic.checking.case import ANSWER, Evidence
 from gradclinic.checking.saved.answers import Submission
@@ -19,9 +18,10 @@ from gradclinic.checking.saved.interpreter import serve
 from gradclinic.checking.saved.judge import Judge
 from gradclinic.checking.saved.session import CannotStart, Session
 from gradclinic.checking.verdict import VISIBLE_SEED, Verdict, as_handed_out
+from gradclinic.common import mode
+from gradclinic.common.notebook import Cell, Notebook, read_notebook
 from gradclinic.content import Lesson, built_lessons, handed_out_in
 from gradclinic.errors import ClinicError
-from gradclinic.notebook import Cell, Notebook, read_notebook
 
 CHECK_CALL = re.compile(r"""(?m)^[ \t]*(?:gradclinic\.)?check\(\s*["'](\d+)/\w+["']""")
 CASE_NUMBERS = re.compile(r'(?m)^case = Mystery\("""([^"]*)"""')

@@ -13,13 +13,13 @@ from types import ModuleType
 from typing import Any
 
 import gradclinic
-from gradclinic.cells import run_cell
 from gradclinic.checking import wire
 from gradclinic.checking.observing import observe
+from gradclinic.common.notebook import answer_to
 from gradclinic.errors import describe
-from gradclinic.isolation import Isolation
-from gradclinic.notebook import answer_to
-from gradclinic.timelimit import Interrupted, time_limit
+from gradclinic.running.cells import run_cell
+from gradclinic.running.isolation import Isolation
+from gradclinic.running.timelimit import Interrupted, time_limit
 
 Failure = tuple[str, list[str], list[str]]  # as in session.Trouble
 ONLY_SHOW = set(gradclinic.__all__) - {"diagnose", "second_device"}

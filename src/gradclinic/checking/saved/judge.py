@@ -12,8 +12,8 @@ from gradclinic.checking.observing import Observation
 from gradclinic.checking.probing import Record
 from gradclinic.checking.saved.session import NOT_A_RESULT, NoReply, Session
 from gradclinic.checking.verdict import Verdict, conclude, draw_cases
+from gradclinic.common.notebook import answer_to
 from gradclinic.content import Lesson
-from gradclinic.notebook import answer_to
 
 MAX_MESSAGE, MAX_REMEMBERED = 2000, 256
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gradclinic.checking.saved.answers import MAX_CELL_CHARACTERS, Submission
 from gradclinic.checking.saved.statements import Statement, is_python, statements_in
-from gradclinic.notebook import UNGRADED_TAGS, Cell, Notebook
+from gradclinic.common.notebook import UNGRADED_TAGS, Cell, Notebook
 
 LOOKS_UP_BY_TEXT = {"globals", "vars", "eval", "exec", "get_ipython", "__import__"}
 

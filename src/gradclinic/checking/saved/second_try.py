@@ -9,7 +9,7 @@ from gradclinic.checking.saved.judge import Judge
 from gradclinic.checking.saved.running_order import Step, running_orders
 from gradclinic.checking.saved.session import NoReply, Session, Trouble
 from gradclinic.checking.verdict import Verdict
-from gradclinic.notebook import answer_to
+from gradclinic.common.notebook import answer_to
 
 SECOND_TRY_LIMITS = 30  # how many time limits a whole notebook may take
 MAX_CHECKED = 20  # different things that one cell passes to `check`

@@ -22,7 +22,7 @@ from traitlets.config import Config
 
 from gradclinic.checking.saved.interpreter import Failure
 from gradclinic.errors import describe
-from gradclinic.timelimit import Interrupted, time_limit
+from gradclinic.running.timelimit import Interrupted, time_limit
 
 PATIENT_STOPS = 2
 FILLING = {"add", "append", "extend", "insert", "setdefault", "update"}

@@ -11,8 +11,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import Literal
 
-from gradclinic.cells import without_magics
 from gradclinic.errors import describe
+from gradclinic.running.cells import without_magics
 
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 

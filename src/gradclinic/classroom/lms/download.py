@@ -19,8 +19,8 @@ from gradclinic.classroom.lms.download_names import Label, Sender, Unmatched, re
 from gradclinic.classroom.lms.matching import Fit, match_all
 from gradclinic.classroom.lms.students import Student, letters_of, load_students
 from gradclinic.classroom.reading.files import BOOKKEEPING, MAX_FILES
+from gradclinic.common.notebook import MAX_MEGABYTES
 from gradclinic.errors import ClinicError
-from gradclinic.notebook import MAX_MEGABYTES
 
 MAX_GIGABYTES, MAX_ENTRIES, MAX_DEPTH, MAX_NAME_BYTES = 4, 50_000, 10, 150
 LITTER = {"__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}

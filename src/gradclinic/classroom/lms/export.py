@@ -14,8 +14,8 @@ from nbgrader.plugins import ExportPlugin
 from gradclinic.classroom.course import Course
 from gradclinic.classroom.lms.markbook import Markbook, open_markbook
 from gradclinic.classroom.lms.students import Student
+from gradclinic.common.files import write_atomically
 from gradclinic.errors import ClinicError
-from gradclinic.files import write_atomically
 
 Row = list[str | float | None]
 NBGRADER_COLUMNS = (

@@ -9,7 +9,7 @@ from gradclinic.classroom.findings import ExerciseResult
 from gradclinic.classroom.lms.markbook import Markbook, Sheet
 from gradclinic.classroom.marks import Mark
 from gradclinic.classroom.scores import Score
-from gradclinic.markup import BLUE, GREEN, GREY, RED, to_html
+from gradclinic.common.markup import BLUE, GREEN, GREY, RED, to_html
 
 MAX_BINS, MAX_MESSAGE = 20, 700
 STATES = {"passed": GREEN, "failed": RED, "not-attempted": GREY}

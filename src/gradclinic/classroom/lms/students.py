@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field, replace
 from nbgrader import api
 
 from gradclinic.classroom.course import Course
+from gradclinic.common.files import write_atomically
 from gradclinic.errors import ClinicError
-from gradclinic.files import write_atomically
 
 DETAILS, VERSION = "roster.json", 1
 IN_GRADEBOOK = ("first_name", "last_name", "email", "lms_user_id")

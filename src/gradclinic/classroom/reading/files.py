@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gradclinic.notebook import MAX_MEGABYTES
+from gradclinic.common.notebook import MAX_MEGABYTES
 
 MAX_FILES = 200
 BOOKKEEPING = {"timestamp.txt", "submission_secret.txt"}  # written by nbgrader's exchange

@@ -9,8 +9,8 @@ from gradclinic.checking.saved.second_try import Surroundings
 from gradclinic.classroom.reading.files import unpacked
 from gradclinic.classroom.reading.unread import Unread
 from gradclinic.classroom.reading.written import written_answer
+from gradclinic.common.notebook import Cell, Notebook, answer_to, parse_notebook
 from gradclinic.errors import ClinicError
-from gradclinic.notebook import Cell, Notebook, answer_to, parse_notebook
 
 MAX_CELLS, MAX_CHARACTERS = 2000, 2_000_000
 

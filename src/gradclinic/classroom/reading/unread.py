@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from gradclinic.checking.saved.answers import Submission
+from gradclinic.common.notebook import MAX_MEGABYTES, Notebook
 from gradclinic.errors import ClinicError
-from gradclinic.notebook import MAX_MEGABYTES, Notebook
 
 ARCHIVES = (".zip", ".rar", ".7z", ".gz", ".tgz", ".bz2", ".xz", ".tar")
 DOCUMENTS = (".pdf", ".html", ".htm", ".doc", ".docx", ".odt", ".rtf", ".pages")

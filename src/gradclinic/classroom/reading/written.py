@@ -3,7 +3,7 @@
 import re
 from difflib import SequenceMatcher
 
-from gradclinic.notebook import Notebook
+from gradclinic.common.notebook import Notebook
 
 MAX_CHARACTERS = 20_000
 OFFER = re.compile(r"(?m)^#? ?solution\(.*")  # in a copy that was made for self-study

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from gradclinic.checking.saved.session import START_SECONDS
 from gradclinic.classroom.sandbox.confinement import PACKAGE, SCRATCH, Unconfinable, bubblewrap, import_paths
+from gradclinic.common.mode import GRADING, SIMULATE
 from gradclinic.content import ROOT_VARIABLE
 from gradclinic.errors import ClinicError
-from gradclinic.mode import GRADING, SIMULATE
 
 SEPARATE, SHARED, DONE = b"S", b"H", b"D"
 # Imported once by the runner, and only when needed. A computation there would start threads, which a fork loses.

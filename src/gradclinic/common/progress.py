@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from gradclinic.files import write_atomically
+from gradclinic.common.files import write_atomically
 
 FILE_NAME = ".gradclinic-progress.json"
 VERSION = 1

@@ -1,9 +1,10 @@
-"""`gradclinic course roster`, `due`, `import`, `export` and `report`. Each imports what is heavy itself."""
+"""`gradclinic course roster`, `due`, `import`, `export` and `report`."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gradclinic.cli.options import declare
 from gradclinic.errors import ClinicError
 
 if TYPE_CHECKING:
@@ -11,17 +12,15 @@ if TYPE_CHECKING:
     from gradclinic.classroom.lms.markbook import Markbook
 
 
-def add_commands(commands: "argparse._SubParsersAction[Any]") -> None:
+def add_commands(commands: Any) -> None:
     summaries = {
-        roster: ("roster", "add or update students from a CSV or xlsx list, also Canvas's or Moodle's"),
-        due: ("due", "set an assignment's due date, in any time zone"),
-        import_: ("import", "unpack a Canvas or Moodle bulk download into submitted/"),
-        export: ("export", "write the marks as CSV: plain, or for Canvas or Moodle"),
-        report: ("report", "write one HTML page: scores, pass rates, misconceptions, who needs attention"),
+        roster: "add or update students from a CSV or xlsx list, also Canvas's or Moodle's",
+        due: "set an assignment's due date, in any time zone",
+        import_: "unpack a Canvas or Moodle bulk download into submitted/",
+        export: "write the marks as CSV: plain, or for Canvas or Moodle",
+        report: "write one HTML page: scores, pass rates, misconceptions, who needs attention",
     }
-    sub = {run: commands.add_parser(name, help=text, description=text) for run, (name, text) in summaries.items()}
-    for run, command in sub.items():
-        command.set_defaults(run=run)
+    sub = {run: declare(commands, run, text) for run, text in summaries.items()}
 
     sub[roster].add_argument("file", type=Path, metavar="FILE")
     sub[roster].add_argument("--encoding", help="of a CSV file that is neither Unicode nor Western, such as cp1251")
@@ -130,7 +129,7 @@ def export(arguments: argparse.Namespace) -> int:
 def report(arguments: argparse.Namespace) -> int:
     from gradclinic.classroom.lms.markbook import open_markbook
     from gradclinic.classroom.lms.report import render_report
-    from gradclinic.files import write_atomically
+    from gradclinic.common.files import write_atomically
 
     course = _course()
     _check_output(arguments.output, ".html", ".htm")

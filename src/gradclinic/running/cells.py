@@ -7,7 +7,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from gradclinic.notebook import UNGRADED_TAGS, read_notebook
+from gradclinic.common.notebook import UNGRADED_TAGS, read_notebook
 
 Namespace = dict[str, Any]
 

@@ -5,15 +5,13 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from gradclinic.cli.options import Command, declare, number
 from gradclinic.errors import ClinicError
 from gradclinic.hub.state import Hub
-from gradclinic.options import number
-
-Command = Callable[[argparse.Namespace], int]
 
 
 def add_commands(commands: Any) -> None:
@@ -26,7 +24,7 @@ def add_commands(commands: Any) -> None:
         restore: "make the course and its hub again from an archive",
         remove: "delete the hub's Unix accounts; every file is kept",
     }
-    sub = {job: commands.add_parser(job.__name__, help=text, description=text) for job, text in summaries.items()}
+    sub = {job: declare(commands, job, text) for job, text in summaries.items()}
     for job, command in sub.items():
         command.set_defaults(run=_on_linux(job))
         command.add_argument("course", type=Path, metavar="COURSE", nargs="?" if job is check else None)
@@ -60,12 +58,13 @@ def add_commands(commands: Any) -> None:
 
 
 def setup(arguments: argparse.Namespace) -> int:
-    from gradclinic.hub import prerequisites, wishes
+    from gradclinic.hub import prerequisites
+    from gradclinic.hub.changes import Changes, changed_settings
     from gradclinic.hub.setup import RosterFile, apply, changes
 
     hub = Hub(arguments.course)
     prerequisites.require(prerequisites.missing(hub))
-    settings = wishes.settings_from(hub, arguments)
+    settings = changed_settings(hub, Changes(**{field.name: vars(arguments)[field.name] for field in fields(Changes)}))
     roster = RosterFile(arguments.roster, arguments.encoding) if arguments.roster else None
     if not _agreed(arguments, *filter(None, changes(hub, settings, roster))):
         return 0

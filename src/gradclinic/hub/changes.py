@@ -1,8 +1,9 @@
-"""Turns the options of `gradclinic hub setup` into settings, and refuses what would be unsafe."""
+"""Applies an instructor's changes to a hub's settings, and refuses what would be unsafe."""
 
-import argparse
 import hashlib
 import ipaddress
+from dataclasses import dataclass
+from pathlib import Path
 
 from gradclinic.classroom.course import is_course
 from gradclinic.classroom.lms.roster import MAX_ID_BYTES, SAFE_ID, read_roster
@@ -18,18 +19,37 @@ ROLE_OPTIONS: dict[str, Role] = {
 }
 
 
-def settings_from(hub: Hub, arguments: argparse.Namespace) -> Settings:
+@dataclass(frozen=True)
+class Changes:
+    """None leaves a setting as it is."""
+
+    roster: Path | None
+    encoding: str | None
+    student: list[str]
+    assistant: list[str]
+    instructor: list[str]
+    drop: list[str]
+    listen: str | None
+    port: int | None
+    tls: list[Path] | None
+    behind_proxy: bool | None
+    memory_mb: int | None
+    threads: int | None
+    idle_minutes: int | None
+
+
+def changed_settings(hub: Hub, changes: Changes) -> Settings:
     if hub.folder.exists() and not hub.settings_file.exists() and not hub.private.exists():
         raise ClinicError(f"{hub.folder} is in the way of the hub's folder. Move it.")
     tag = f"gc{hashlib.sha256(bytes(hub.course)).hexdigest()[:5]}"
     settings = hub.load() if hub.settings_file.exists() else Settings(tag)
     for name in ("listen", "port", "behind_proxy", "memory_mb", "threads", "idle_minutes"):
-        if (value := vars(arguments)[name]) is not None:
+        if (value := vars(changes)[name]) is not None:
             setattr(settings, name, value)
-    if arguments.tls is not None:
-        settings.tls = [str(path.absolute()) for path in arguments.tls]  # not resolved: renewals replace a link
+    if changes.tls is not None:
+        settings.tls = [str(path.absolute()) for path in changes.tls]  # not resolved: renewals replace a link
     _check_exposure(settings)
-    _assign_roles(settings, _students(hub, arguments), arguments)
+    _assign_roles(settings, _students(hub, changes), changes)
     return settings
 
 
@@ -45,7 +65,7 @@ def _check_exposure(settings: Settings) -> None:
         )
 
 
-def _students(hub: Hub, arguments: argparse.Namespace) -> list[str]:
+def _students(hub: Hub, changes: Changes) -> list[str]:
     students: list[str] = []
     if is_course(hub.course):
         students += owner.ask(hub.course, "describe")["students"]
@@ -53,12 +73,12 @@ def _students(hub: Hub, arguments: argparse.Namespace) -> list[str]:
         raise ClinicError(
             f"{hub.course} is not a course. Name one that `gradclinic course init` made, or a new folder."
         )
-    if arguments.roster:
-        students += [student.id for student in read_roster(arguments.roster, arguments.encoding).students.values()]
+    if changes.roster:
+        students += [student.id for student in read_roster(changes.roster, changes.encoding).students.values()]
     return students
 
 
-def _assign_roles(settings: Settings, students: list[str], arguments: argparse.Namespace) -> None:
+def _assign_roles(settings: Settings, students: list[str], changes: Changes) -> None:
     known = {login(person): person for person in settings.roles}
 
     def admit(person: str) -> None:
@@ -71,7 +91,7 @@ def _assign_roles(settings: Settings, students: list[str], arguments: argparse.N
     for student in students:
         admit(student)
     for option, role in ROLE_OPTIONS.items():
-        for name in vars(arguments)[option]:
+        for name in vars(changes)[option]:
             person = known.get(login(name), name.strip())
             if (role == "student" and person not in students) or (role == "dropped" and person not in settings.roles):
                 raise ClinicError(f"{name!r} is not on the roster. Check the spelling, or add them with --roster.")

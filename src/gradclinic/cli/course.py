@@ -1,33 +1,28 @@
-"""`gradclinic course ...`. Commands import what is heavy themselves."""
+"""`gradclinic course init`, `update` and `grade`."""
 
 import argparse
 import sys
 from pathlib import Path
 from typing import Any
 
-from gradclinic.classroom.lms import commands as lms_commands
+from gradclinic.cli.options import declare
 from gradclinic.content import built_lessons, find_lesson, lessons_in
 from gradclinic.errors import ClinicError
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("init", help="make an nbgrader course with one assignment for each lesson")
-    parser.add_argument("dir", type=Path)
-    parser.add_argument("--exchange", type=Path, metavar="FOLDER", help="nbgrader's exchange, if not its default")
-    parser.set_defaults(run=init)
+    add = declare(commands, init, "make an nbgrader course with one assignment for each lesson").add_argument
+    add("dir", type=Path)
+    add("--exchange", type=Path, metavar="FOLDER", help="nbgrader's exchange, if not its default")
 
-    parser = commands.add_parser("update", help="take up new lessons; replace the text and checks of those named")
-    parser.add_argument("lessons", nargs="*", metavar="LESSON")
-    parser.add_argument("--from", dest="origin", type=Path, metavar="FOLDER", help="your own lessons, built")
-    parser.set_defaults(run=update)
+    add = declare(commands, update, "take up new lessons; replace the text and checks of those named").add_argument
+    add("lessons", nargs="*", metavar="LESSON")
+    add("--from", dest="origin", type=Path, metavar="FOLDER", help="your own lessons, built")
 
-    parser = commands.add_parser("grade", help="grade what is new or changed under submitted/")
-    parser.add_argument("assignment", nargs="?", help="default: all")
-    parser.add_argument("--force", action="store_true", help="also what is graded already")
-    parser.add_argument("--unconfined", action="store_true", help="run students' code with your own rights")
-    parser.set_defaults(run=grade)
-
-    lms_commands.add_commands(commands)
+    add = declare(commands, grade, "grade what is new or changed under submitted/").add_argument
+    add("assignment", nargs="?", help="default: all")
+    add("--force", action="store_true", help="also what is graded already")
+    add("--unconfined", action="store_true", help="run students' code with your own rights")
 
 
 def init(arguments: argparse.Namespace) -> int:

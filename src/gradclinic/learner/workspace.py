@@ -5,7 +5,7 @@ import time
 from itertools import count
 from pathlib import Path
 
-from gradclinic import progress
+from gradclinic.common import progress
 from gradclinic.content import Lesson, built_lessons, content_root
 from gradclinic.errors import ClinicError
 

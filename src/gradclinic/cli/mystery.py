@@ -1,16 +1,10 @@
-"""`gradclinic mystery` and `gradclinic course mystery`. They import what is heavy themselves."""
+"""`gradclinic mystery` and `gradclinic course mystery`."""
 
 import argparse
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gradclinic.content import find_lesson
-from gradclinic.errors import ClinicError
 from gradclinic.mystery.families import FAMILIES
-
-if TYPE_CHECKING:
-    from gradclinic.mystery.generate import Wishes
 
 
 def add_commands(commands: Any, course_commands: Any) -> None:
@@ -29,11 +23,11 @@ def add_commands(commands: Any, course_commands: Any) -> None:
 
 
 def mystery(arguments: argparse.Namespace) -> int:
-    from gradclinic.mystery.generate import generate
+    from gradclinic.mystery.generate import generate, options_from
     from gradclinic.mystery.notebooks import write_case
 
-    wishes = wishes_from(arguments.family, arguments.faults, arguments.lessons, arguments.exam)
-    path = write_case(generate(arguments.seed, wishes), arguments.out / "notebooks", arguments.out / "solutions")
+    options = options_from(arguments.family, arguments.faults, arguments.lessons, arguments.exam)
+    path = write_case(generate(arguments.seed, options), arguments.out / "notebooks", arguments.out / "solutions")
     print(f"Wrote {path}, and its solution in {arguments.out / 'solutions'}.")
     return 0
 
@@ -41,21 +35,9 @@ def mystery(arguments: argparse.Namespace) -> int:
 def add_to_course(arguments: argparse.Namespace) -> int:
     from gradclinic.classroom.course import Course
     from gradclinic.mystery.exam import add_exam
+    from gradclinic.mystery.generate import options_from
 
-    wishes = wishes_from(arguments.family, arguments.faults, arguments.lessons, exam=True)
-    name, key = add_exam(Course.at(Path.cwd()), arguments.name, wishes)
+    options = options_from(arguments.family, arguments.faults, arguments.lessons, exam=True)
+    name, key = add_exam(Course.at(Path.cwd()), arguments.name, options)
     print(f"Added {name}, ready to release. The answer key is {key}.")
     return 0
-
-
-def wishes_from(
-    family: str | None, faults: int | None, lessons: list[str], exam: bool = False, leaning: Mapping[str, float] = {}
-) -> "Wishes":
-    from gradclinic.mystery.generate import Wishes
-
-    if family is not None and family.lower() not in FAMILIES:
-        raise ClinicError(f"There is no family {family!r}. Choose from: {', '.join(FAMILIES)}.")
-    if faults not in (None, 1, 2, 3):
-        raise ClinicError(f"A case has 1, 2 or 3 faults, and not {faults}.")
-    numbers = sorted({find_lesson(name).number for text in lessons for name in text.split(",") if name.strip()})
-    return Wishes(family and family.lower(), faults, numbers, exam, leaning)

@@ -1,0 +1,53 @@
+"""The `gradclinic` command. It exits 0 when all is well, 1 for failures, 2 when it could not do its job.
+
+Commands import what is heavy themselves, so that the light ones answer at once.
+"""
+
+import argparse
+import io
+import sys
+from typing import NoReturn
+
+from gradclinic.cli import authoring, course, diagnose, hub, learner, lms, mystery
+from gradclinic.errors import ClinicError
+
+
+def main(argv: list[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace", line_buffering=True)  # a legacy console cannot show ✔
+    try:
+        arguments = _parser().parse_args(argv)
+        status: int = arguments.run(arguments)
+        return status
+    except ClinicError as error:
+        _say(f"gradclinic: {error}")
+    except OSError as error:
+        _say(f"gradclinic: {error}. Check the path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        _say("gradclinic: interrupted.")
+    return 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ClinicError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="gradclinic", description="Learn why a PyTorch model silently does not learn.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for group in (learner, diagnose, authoring):
+        group.add_commands(commands)
+    courses = commands.add_parser("course", help="for instructors: set, grade and export assignments")
+    in_course = courses.add_subparsers(required=True, metavar="COMMAND")
+    course.add_commands(in_course)
+    lms.add_commands(in_course)
+    mystery.add_commands(commands, in_course)
+    hubs = commands.add_parser("hub", help="for instructors: set up and run a class's JupyterHub")
+    hub.add_commands(hubs.add_subparsers(required=True, metavar="COMMAND"))
+    return parser
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

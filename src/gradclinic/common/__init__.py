@@ -1,0 +1,1 @@
+"""Small pieces that most packages use: files, stored JSON, notebooks, HTML and progress."""

@@ -1,0 +1,1 @@
+"""The learner's folder of notebooks, and opening JupyterLab on it."""
