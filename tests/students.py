@@ -341,7 +341,7 @@ def is_wrong_and_logs_to_a_missing_package(notebook, course):
     notebook["cells"].append(code("%run plot_style.py"))
 
 
-@student(6, says="It was stopped after")
+@student(6, says="was stopped after")
 def needs_a_statement_that_never_ends(notebook, course):
     draws_with(notebook, EITHER, "FIXED = all(True for _ in iter(int, 1))")
 

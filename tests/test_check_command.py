@@ -42,7 +42,7 @@ def test_each_disaster_costs_only_its_own_exercise(capsys, tmp_path):
     assert "SyntaxError" in rows["policy_loss"]["message"] and "line 1" in rows["policy_loss"]["message"]
     assert "never ends" in rows["search_loss"]["message"]
     assert "ended the Python process" in rows["actor_loss"]["message"]
-    assert "cell 3: It was stopped after 4 s" in warnings and warnings.count("ZeroDivisionError") == 1
+    assert "cell 3: Your code was stopped after 4 s" in warnings and warnings.count("ZeroDivisionError") == 1
 
 
 def test_a_loop_that_swallows_interrupts_is_ended(capsys, tmp_path):

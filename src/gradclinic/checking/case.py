@@ -19,9 +19,10 @@ from gradclinic.checking.observing import observe
 from gradclinic.checking.probing import Mistake, Record
 from gradclinic.checking.starter import is_starter
 from gradclinic.checking.verdict import SECONDS, VISIBLE_SEED, Verdict, conclude
+from gradclinic.common.versioned import Format
 from gradclinic.errors import ClinicError
 
-ANSWER, VERSION = "Trainer", 1
+ANSWER, FORMAT = "Trainer", Format()
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,14 @@ class Evidence:
     faults: list[list[str]] = field(default_factory=list)  # each one's kind and explanation; only in a course's copy
 
     def pack(self) -> str:
-        data = zlib.compress(wire.encode({"version": VERSION, **asdict(self)}), 9)
+        data = zlib.compress(wire.encode(FORMAT.stamped(asdict(self))), 9)
         return "\n".join(textwrap.wrap(base64.b64encode(data).decode(), 116))
 
     @classmethod
     def unpack(cls, text: str) -> "Evidence":
         try:
             stored = wire.decode(zlib.decompressobj().decompress(base64.b64decode(text), 2**24))
-            if stored.pop("version") != VERSION:
-                raise ClinicError("This case was made by a newer gradclinic. Upgrade the package.")
-            return cls(**stored)
+            return cls(**FORMAT.migrated(stored, "This case"))
         except (ValueError, KeyError, TypeError, AttributeError, zlib.error):
             raise ClinicError("The cell that holds this case's numbers is damaged. Undo your edit of it.") from None
 

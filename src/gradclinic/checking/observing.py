@@ -10,9 +10,8 @@ import torch
 
 from gradclinic.checking.probing import Mistake, Probe, Record, plain
 from gradclinic.devices import CPU, MACHINE_ERROR, MPS_LACKS, Device, second_device
-from gradclinic.errors import describe, where
+from gradclinic.running.guard import guarded
 from gradclinic.running.isolation import Isolation
-from gradclinic.running.timelimit import Interrupted, time_limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +58,13 @@ def observe_on(
 
 
 def _run(probe: Probe, answer: Any, case: Record, place: torch.device, seconds: float) -> Record:
-    try:
-        with time_limit(seconds):
-            seen: Record = plain(probe(answer, plain(case), place))
-            return seen
-    except Interrupted as error:
-        message = f"Your code was stopped after {seconds:g} s. Look for a loop that never ends."
-        raise Mistake("too-slow", message + where(error)) from None
-    except (Mistake, KeyboardInterrupt):
-        raise
-    except BaseException as error:
-        if place.type == "mps" and MPS_LACKS.search(str(error)):
-            raise Mistake("device-lacks", str(error).partition(". ")[0]) from None
-        raise Mistake("crashed", f"Running your code raised {describe(error)}") from None
+    with guarded(seconds) as ending:
+        seen: Record = plain(probe(answer, plain(case), place))
+        return seen
+    if isinstance(ending.error, Mistake):
+        raise ending.error
+    if ending.was_stopped:
+        raise Mistake("too-slow", ending.message)
+    if place.type == "mps" and MPS_LACKS.search(str(ending.error)):
+        raise Mistake("device-lacks", str(ending.error).partition(". ")[0])
+    raise Mistake("crashed", f"Running your code raised {ending.message}")

@@ -1,7 +1,6 @@
 """What grading found in one submission. The file is written last, so that it vouches for the gradebook."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -11,9 +10,9 @@ from gradclinic.classroom.course import RESULTS, Course
 from gradclinic.classroom.findings import ExerciseResult
 from gradclinic.classroom.reading.files import files_in
 from gradclinic.classroom.settings import Clinic
-from gradclinic.common.files import write_atomically
+from gradclinic.common.versioned import Format
 
-VERSION = 1
+FORMAT = Format()
 GRADER = 2  # 1 had no second try and no retry, so it could fail right work
 
 
@@ -37,11 +36,10 @@ def fingerprint(course: Course, assignment: str, student: str) -> str:
 
 def stored_result(course: Course, assignment: str, student: str) -> Result | None:
     try:
-        stored = json.loads(_path(course, assignment, student).read_bytes())
-        if stored.pop("version") != VERSION:
-            return None
-        exercises = [ExerciseResult(**entry) for entry in stored["exercises"]]
-        return Result(**{"grader": 1} | stored | {"exercises": exercises})
+        stored = FORMAT.read(_path(course, assignment, student))
+        stored["exercises"] = [ExerciseResult(**entry) for entry in stored["exercises"]]
+        stored.setdefault("grader", 1)
+        return Result(**stored)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
@@ -74,7 +72,7 @@ def save_result(course: Course, assignment: str, student: str, result: Result) -
         result = replace(result, files=_digest(None, state) if is_unchanged else "changed while it was graded")
     path = _path(course, assignment, student)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, json.dumps({"version": VERSION, **asdict(result)}, indent=1))
+    FORMAT.write(path, asdict(result))
 
 
 def outdate_result(course: Course, assignment: str, student: str) -> Result | None:

@@ -1,6 +1,5 @@
 """The learner's progress: one small file beside their notebooks. Trouble with it never stops a lesson."""
 
-import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,10 +8,10 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from gradclinic.common.files import write_atomically
+from gradclinic.common.versioned import Format, NewerFormat
 
 FILE_NAME = ".gradclinic-progress.json"
-VERSION = 1
+FORMAT = Format()
 
 State = Literal["passed", "failed", "not-attempted"]
 Records = dict[str, dict[str, Any]]  # exercise id -> {"state": State, "failures": int}
@@ -23,13 +22,13 @@ SIGNS: dict[str, str] = {"passed": "✔", "failed": "✘", "not-attempted": "○
 def states(folder: Path, exercises: list[str]) -> dict[str, State]:
     """The latest result of each exercise."""
     records: Records = {}
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, NewerFormat):
         records = _read(folder / FILE_NAME)
     return {name: records[name]["state"] if name in records else "not-attempted" for name in exercises}
 
 
 def failures(folder: Path, exercises: list[str]) -> int:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, NewerFormat):
         return sum(entry["failures"] for name, entry in _read(folder / FILE_NAME).items() if name in exercises)
     return 0
 
@@ -59,12 +58,9 @@ def is_kept_in(folder: Path) -> bool:
 
 
 def _read(path: Path) -> Records:
-    """Raises ValueError for a damaged file, and OSError for one that must be left alone."""
+    """Raises ValueError for a damaged file."""
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["version"] > VERSION:
-            raise OSError("written by a newer release")
-        records: Records = stored["exercises"]
+        records: Records = FORMAT.read(path)["exercises"]
         if all(entry["state"] in SIGNS and entry["failures"] >= 0 for entry in records.values()):
             return records
     except FileNotFoundError:
@@ -76,11 +72,11 @@ def _read(path: Path) -> Records:
 
 def _update(folder: Path, change: Callable[[Records], None]) -> None:
     path = folder / FILE_NAME
-    with suppress(OSError), FileLock(path.with_suffix(".lock"), timeout=2):  # one kernel for each notebook
+    with suppress(OSError, NewerFormat), FileLock(path.with_suffix(".lock"), timeout=2):  # one kernel for each notebook
         try:
             records = _read(path)
         except ValueError:
             path.replace(path.with_suffix(f".damaged-{time.time_ns()}"))
             records = {}
         change(records)
-        write_atomically(path, json.dumps({"version": VERSION, "exercises": records}, indent=1))
+        FORMAT.write(path, {"exercises": records})

@@ -1,7 +1,6 @@
 """Where a hub keeps things, and its settings. For the course /srv/ml101, all of it is in /srv/ml101-hub."""
 
 import hashlib
-import json
 import os
 import re
 import unicodedata
@@ -9,11 +8,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from gradclinic.common.files import write_atomically
+from gradclinic.common.versioned import Format
 from gradclinic.content import packaged_root
 from gradclinic.errors import ClinicError
 
-VERSION = 1
+FORMAT = Format()
 TEMPLATES = packaged_root() / "course" / "hub"
 
 Role = Literal["student", "assistant", "instructor", "dropped"]
@@ -86,17 +85,13 @@ class Hub:
         """The roster is in it, so only root and the grader may read it."""
         previous = os.umask(0o027)
         try:
-            text = json.dumps({"version": VERSION, **asdict(settings)}, indent=1, ensure_ascii=False)
-            write_atomically(self.settings_file, text + "\n")
+            FORMAT.write(self.settings_file, asdict(settings))
         finally:
             os.umask(previous)
 
 
 def read_settings(path: Path) -> Settings:
     try:
-        stored = json.loads(path.read_bytes())
-        if stored.pop("version") != VERSION:
-            raise ClinicError(f"{path} was written by a newer gradclinic. Upgrade the package.")
-        return Settings(**stored)
+        return Settings(**FORMAT.read(path))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ClinicError(f"{path} is damaged ({error}). Mend it, or restore a backup.") from error

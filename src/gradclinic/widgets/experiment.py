@@ -8,12 +8,11 @@ from torch import Tensor
 
 from gradclinic.devices import Device
 from gradclinic.diagnosis import Report, diagnose
-from gradclinic.errors import describe, where
 from gradclinic.gradients.graph import Graph, trace_graph
 from gradclinic.gradients.readings import Reading, held_tensors, read_gradient
 from gradclinic.gradients.watching import Watcher
+from gradclinic.running.guard import guarded
 from gradclinic.running.isolation import Isolation
-from gradclinic.running.timelimit import Interrupted, time_limit
 from gradclinic.widgets.program import Program
 
 SECONDS = 15
@@ -36,22 +35,19 @@ class Experiment:
 
     def run(self, source: str, device: Device, seed: int) -> Outcome:
         """An error is part of the outcome: the gradients and the graph are shown as far as they got."""
-        watcher, error, report = Watcher(self.tensors), "", None
+        watcher = Watcher(self.tensors)
         printed: list[str] = []
         with Isolation(seed, device).turn() as place:
-            try:
+            with guarded(SECONDS) as ending:
                 namespace = self.program.define(source, printed)
-                with diagnose(show=False) as report, time_limit(SECONDS), watcher.watching(namespace):
+            if ending.error is None:
+                with guarded(SECONDS, diagnose(show=False)) as ending, watcher.watching(namespace):
                     namespace[self.entry](place)
-            except Interrupted as stop:
-                error = f"Stopped after {SECONDS} s. Look for a loop that never ends.{where(stop)}"
-            except (Exception, SystemExit) as failure:
-                error = describe(failure)
             held = dict(held_tensors(watcher.models))
             readings = [read_gradient(name, tensor) for name, tensor in held.items()]
             named = {name: values for name, values in watcher.values.items() if values}
-            graph = trace_graph(held, named, partial(_is_cut, report))
-        return Outcome("".join(printed)[:2000].rstrip(), error, readings, graph, watcher.reached)
+            graph = trace_graph(held, named, partial(_is_cut, ending.report))
+        return Outcome("".join(printed)[:2000].rstrip(), ending.message, readings, graph, watcher.reached)
 
 
 def _is_cut(report: Report | None, value: object) -> bool:

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from gradclinic.devices import Device
-from gradclinic.errors import describe, where
+from gradclinic.errors import where
+from gradclinic.running.guard import guarded
 from gradclinic.running.isolation import Isolation
-from gradclinic.running.timelimit import Interrupted, time_limit
 from gradclinic.widgets.curves import History
 
 # A generator function. Each step yields {measure: number}; under "replay" it may add a function
@@ -51,13 +51,11 @@ class Run:
         return frames
 
     def _attempt(self, action: Callable[[torch.device], None]) -> None:
-        try:
-            with self._isolation.turn() as place, time_limit(STEP_SECONDS):
-                action(place)
-        except Interrupted as error:
-            self.finished, self.error = True, f"Stopped in the middle of a step.{where(error)}"
-        except (Exception, SystemExit) as error:
-            self.finished, self.error = True, describe(error)
+        with self._isolation.turn() as place, guarded(STEP_SECONDS) as ending:
+            action(place)
+        if ending.error is not None:  # the Stop button interrupts too
+            stopped = f"Stopped in the middle of a step.{where(ending.error)}"
+            self.finished, self.error = True, stopped if ending.was_stopped else ending.message
 
 
 def as_gif(frames: list[Image.Image]) -> bytes:

@@ -18,8 +18,8 @@ from gradclinic.checking.observing import observe
 from gradclinic.common.notebook import answer_to
 from gradclinic.errors import describe
 from gradclinic.running.cells import run_cell
+from gradclinic.running.guard import guarded
 from gradclinic.running.isolation import Isolation
-from gradclinic.running.timelimit import Interrupted, time_limit
 
 Failure = tuple[str, list[str], list[str]]  # as in session.Trouble
 ONLY_SHOW = set(gradclinic.__all__) - {"diagnose", "second_device"}
@@ -81,12 +81,9 @@ class Interpreter:
         return [vars(seen) for seen in observe(probe, answer, wire.decode(cases.encode()), self._seed, self._seconds)]
 
     def _run_python(self, source: str) -> list[Failure]:
-        try:
-            with Isolation(self._seed).turn(), time_limit(self._seconds):
-                run_cell(source, vars(self._main))
-        except (Exception, SystemExit, Interrupted) as error:
-            return [(describe(error), [], [])]
-        return []
+        with Isolation(self._seed).turn(), guarded(self._seconds) as ending:
+            run_cell(source, vars(self._main))
+        return [(ending.message, [], [])] if ending.message else []
 
 
 class Silent:

@@ -22,7 +22,7 @@ from traitlets.config import Config
 
 from gradclinic.checking.saved.interpreter import Failure
 from gradclinic.errors import describe
-from gradclinic.running.timelimit import Interrupted, time_limit
+from gradclinic.running.guard import guarded
 
 PATIENT_STOPS = 2
 FILLING = {"add", "append", "extend", "insert", "setdefault", "update"}
@@ -64,19 +64,14 @@ class Shell(InteractiveShell):
 
     async def run_code(self, code_obj: CodeType, result: Any = None, *, async_: bool = False) -> bool:
         hurried = self._stops >= PATIENT_STOPS  # a notebook may hold many long experiments
-        seconds = self.seconds / 10 if hurried else self.seconds
-        try:
-            with time_limit(seconds):
-                value = eval(code_obj, self.user_global_ns, self.user_ns)
-                if async_:
-                    await value
-        except BaseException as error:
-            message = describe(error)
-            if isinstance(error, Interrupted):
-                self._stops += 1
-                how = "cut short" if hurried else "stopped"
-                message = message.replace("Interrupted", f"It was {how} after {seconds:g} s. Does a loop never end?", 1)
-            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        with guarded(self.seconds / 10 if hurried else self.seconds) as ending:
+            value = eval(code_obj, self.user_global_ns, self.user_ns)
+            if async_:
+                await value
+        if ending.error is not None:
+            self._stops += ending.was_stopped
+            message = "It was cut short." if hurried and ending.was_stopped else ending.message
+            frames = [frame for frame, _ in traceback.walk_tb(ending.error.__traceback__)]
             codes = [frame.f_code for frame in frames if frame.f_globals is self.user_global_ns]
             names = {name for code in codes for name in self._set_by(code)}
             self._troubles.append((message, sorted(names - self.user_ns.keys()), sorted(names & self.user_ns.keys())))

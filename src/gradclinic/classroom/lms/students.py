@@ -1,16 +1,15 @@
 """Who is in the course: nbgrader's gradebook, and roster.json for what only Canvas and Moodle need."""
 
-import json
 import unicodedata
 from dataclasses import asdict, dataclass, field, replace
 
 from nbgrader import api
 
 from gradclinic.classroom.course import Course
-from gradclinic.common.files import write_atomically
+from gradclinic.common.versioned import Format
 from gradclinic.errors import ClinicError
 
-DETAILS, VERSION = "roster.json", 1
+DETAILS, FORMAT = "roster.json", Format()
 IN_GRADEBOOK = ("first_name", "last_name", "email", "lms_user_id")
 IN_DETAILS = ("sis_user_id", "section", "id_number", "username", "id_from")
 
@@ -59,9 +58,8 @@ def save_students(course: Course, students: list[Student]) -> None:
                 setattr(entry, name, getattr(student, name) or None)
             gradebook.db.add(entry)
             details[student.id] = {name: value for name in IN_DETAILS if (value := getattr(student, name))}
-        stored = {"version": VERSION, "students": {key: value for key, value in details.items() if value}}
         gradebook.db.flush()  # whatever the database objects to, it does so before the file changes
-        write_atomically(course.root / DETAILS, json.dumps(stored, indent=1, ensure_ascii=False))
+        FORMAT.write(course.root / DETAILS, {"students": {key: value for key, value in details.items() if value}})
         gradebook.db.commit()
 
 
@@ -75,12 +73,9 @@ def _load_details(course: Course) -> dict[str, dict[str, str]]:
     if not path.exists():
         return {}
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["version"] != VERSION:
-            raise ClinicError(f"{path} was written by another version of gradclinic. Upgrade the package.")
         return {
             student: {name: str(entry[name]) for name in IN_DETAILS if name in entry}
-            for student, entry in stored["students"].items()
+            for student, entry in FORMAT.read(path)["students"].items()
         }
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ClinicError(f"{path} is damaged. Delete it, and run `gradclinic course roster` again.") from error
