@@ -15,13 +15,13 @@ from typing import Any
 import gradclinic
 from gradclinic.checking import wire
 from gradclinic.checking.observing import observe
+from gradclinic.checking.saved.session import Failure
 from gradclinic.common.notebook import answer_to
 from gradclinic.errors import describe
 from gradclinic.running.cells import run_cell
 from gradclinic.running.guard import guarded
 from gradclinic.running.isolation import Isolation
 
-Failure = tuple[str, list[str], list[str]]  # as in session.Trouble
 ONLY_SHOW = set(gradclinic.__all__) - {"diagnose", "second_device"}
 
 

@@ -32,6 +32,9 @@ class Trouble:
     stale: frozenset[str] = frozenset()  # those that it would have changed
 
 
+Failure = tuple[str, list[str], list[str]]  # a Trouble as it is sent: message, unset, stale
+
+
 class Session:
     def __init__(self, connect: Callable[[], AbstractContextManager[socket.socket]], seconds: float) -> None:
         self.seconds = seconds  # of processor time, for a statement or for one run of an answer

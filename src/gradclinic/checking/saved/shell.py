@@ -20,7 +20,7 @@ import torch
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from gradclinic.checking.saved.interpreter import Failure
+from gradclinic.checking.saved.session import Failure
 from gradclinic.errors import describe
 from gradclinic.running.guard import guarded
 

@@ -16,7 +16,7 @@ from traitlets.config.loader import PyFileConfigLoader
 
 from gradclinic.content import built_lessons
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 KUBERNETES = ROOT / "course" / "hub" / "kubernetes"
 VALUES = yaml.safe_load((KUBERNETES / "values.yaml").read_text())
 EXCHANGE = yaml.safe_load((KUBERNETES / "ngshare-values.yaml").read_text())

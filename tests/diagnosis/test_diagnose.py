@@ -11,7 +11,7 @@ import torch
 from gradclinic.diagnosis.kinds import KINDS
 from gradclinic.diagnosis.script import run_script
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("cases/*/case.json"))}
 PRELUDE = """\
 import math, numpy as np, torch, torch.nn.functional as F

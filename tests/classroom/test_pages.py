@@ -24,7 +24,7 @@ IN_COURSE = ("sh", "-c", 'cd "$1" && exec "$0" -m jupyterlab --allow-root --ip 1
 @pytest.fixture
 def course(tmp_path, monkeypatch):
     """ada is marked, bo's written answer is not, di is late, and ed's file is damaged."""
-    with tarfile.open(Path(__file__).parent / "released" / "format-1.tar.xz") as archive:
+    with tarfile.open(Path(__file__).parents[1] / "released" / "format-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path / "ml101")
     return Course.at(tmp_path / "ml101")
