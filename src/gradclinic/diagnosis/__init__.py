@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 
 import torch
 
-from gradclinic.common import mode
-from gradclinic.common.markup import show as display
 from gradclinic.diagnosis.findings.verdict import conclude
+from gradclinic.diagnosis.presentation import presentation
 from gradclinic.diagnosis.report import Finding, Report
 from gradclinic.diagnosis.sites import NOWHERE
 from gradclinic.diagnosis.tracing.taps import Taps
@@ -39,5 +38,5 @@ def diagnose(steps: int | None = None, *, show: bool = True) -> Iterator[Report]
             report.findings = conclude(tracer)
         report.backward_passes = sum(loss.passes for loss in tracer.passes.losses.values())
         report.steps = tracer.flow.steps
-        if show and not mode.grading():
-            display({"text/plain": repr(report), "text/html": report._repr_html_()})
+        if show:
+            presentation().display(report)

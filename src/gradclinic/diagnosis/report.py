@@ -8,8 +8,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from gradclinic.content import lessons_by_kind
 from gradclinic.diagnosis.kinds import KINDS
+from gradclinic.diagnosis.presentation import presentation
 from gradclinic.diagnosis.sites import Site
 from gradclinic.diagnosis.tracing.tagger import Tagger
 
@@ -47,8 +47,7 @@ class Finding:
 
     @cached_property
     def lesson(self) -> str | None:
-        lesson = lessons_by_kind().get(self.kind)
-        return lesson.name if lesson else None
+        return presentation().lesson_for(self.kind)
 
     @property
     def affected(self) -> str:
@@ -132,9 +131,7 @@ class Report:
         return "\n\n".join([*map(str, self.findings), self.summary])
 
     def _repr_html_(self) -> str:
-        from gradclinic.diagnosis.page import render
-
-        return render(self)
+        return presentation().render(self)
 
 
 def _counted(count: int, noun: str, plural: str = "s") -> str:

@@ -5,6 +5,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
+from importlib.resources import files
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 USER, LIBRARY, HIDDEN = range(3)
-_HIDDEN_FOLDERS = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[1]) + os.sep, "<frozen ")
+_HIDDEN_FOLDERS = (str(Path(torch.__file__).parent) + os.sep, str(files("gradclinic")) + os.sep, "<frozen ")
 _OPTIMIZED = 1  # the flag of a function's code, as against a module's or a class's
 _owners: dict[str, int] = {}
 

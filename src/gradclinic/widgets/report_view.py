@@ -1,13 +1,25 @@
-"""A report in a notebook."""
+"""A report of `diagnose` as HTML, and the lesson for each kind. `diagnosis.presentation` loads this."""
 
 import html
 
-from gradclinic.common.markup import BLUE, GREEN, GREY, ORANGE, RED, card, to_html
+from gradclinic.common import mode
+from gradclinic.common.markup import BLUE, GREEN, GREY, ORANGE, RED, card, show, to_html
+from gradclinic.content import lessons_by_kind
 from gradclinic.diagnosis.kinds import CUTS
 from gradclinic.diagnosis.report import Finding, Report
 from gradclinic.diagnosis.sites import Site
 
 COLOURS = {"problems": RED, "healthy": GREEN, "incomplete": ORANGE}
+
+
+def lesson_for(kind: str) -> str | None:
+    lesson = lessons_by_kind().get(kind)
+    return lesson.name if lesson else None
+
+
+def display(report: Report) -> None:
+    if not mode.grading():
+        show({"text/plain": repr(report), "text/html": render(report)})
 
 
 def render(report: Report) -> str:
