@@ -400,10 +400,18 @@ def test_a_backup_is_restored_elsewhere_and_idle_servers_are_stopped(hub, browse
         assert "Permission denied" in restored.run_as("root", "ls", restored.home(ALICE), status=2)
         restored.run_as(ALICE, "nbgrader", "submit", LESSON)
 
+        restored.start()
+        enter(restored, browser, ALICE).page.context.close()
+        restored.stop()
+
         stored = json.loads(restored.hub.settings_file.read_text())
         restored.hub.settings_file.write_text(json.dumps(stored | {"idle_minutes": 0.25}))  # under the option's minimum
         restored.start()
-        enter(restored, browser, ALICE).page.context.close()
+        page = log_in(browser, restored.address, ALICE, restored.passwords()[ALICE])
+        page.wait_for_url(
+            "**/user/alice/**", wait_until="commit"
+        )  # on a busy machine, it is idle before a kernel starts
+        page.context.close()
         uid = restored.account(ALICE).pw_uid
         wait_until(lambda: all(process.info["uids"].real != uid for process in psutil.process_iter(["uids"])))
         assert "Culling server alice" in restored.log.read_text()
