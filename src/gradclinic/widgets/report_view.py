@@ -5,7 +5,6 @@ import html
 from gradclinic.common import mode
 from gradclinic.common.markup import BLUE, GREEN, GREY, ORANGE, RED, card, show, to_html
 from gradclinic.content import lessons_by_kind
-from gradclinic.diagnosis.kinds import CUTS
 from gradclinic.diagnosis.report import Finding, Report
 from gradclinic.diagnosis.sites import Site
 
@@ -30,9 +29,9 @@ def _finding(finding: Finding) -> str:
     place = f" &ensp; {to_html(finding.file)}, line {finding.line}" if finding.file else ""
     heading = f"<b>{'✘ Problem' if finding.severity == 'problem' else 'Note'}</b>{place}"
     heading += f'<span style="float:right">{finding.kind}</span>'
-    picture = _graph(finding) if finding.kind in CUTS else finding.text and _box(finding.site, GREY, "solid")
+    picture = _graph(finding) if finding.cut is not None else finding.text and _box(finding.site, GREY, "solid")
     rows = {"Evidence": " ".join(finding.evidence), "Repair": finding.repair, "Lesson": finding.lesson}
-    if finding.kind not in CUTS:
+    if finding.cut is None:
         rows = {"Affects": finding.affected, **rows}
     details = "".join(f"<div><b>{label}.</b> {to_html(text)}</div>" for label, text in rows.items() if text)
     body = f"<div>{heading}</div><div>{to_html(finding.message)}</div>{picture}{details}"
