@@ -8,6 +8,7 @@ dependencies:
   - pytorch-cpu=2.13  # for CUDA, write pytorch-gpu
   - gymnasium>=1.2
   - ipywidgets>=8.1
+  - jinja2>=3.1
   - jupyterlab>=4.4,<5
   - jupytext>=1.17
   - latex2mathml>=3.77

@@ -1,18 +1,11 @@
-"""How a verdict looks, in a notebook and in returned feedback."""
-
-import html
+"""Turns a verdict into a card, for a notebook or for returned feedback."""
 
 from gradclinic.checking.verdict import Verdict
-from gradclinic.common.markup import BLUE, GREEN, RED, card, to_html
 from gradclinic.common.progress import SIGNS
-
-COLOURS = {"passed": GREEN, "failed": RED, "not-attempted": BLUE}
+from gradclinic.common.templates import render
 
 
 def verdict_card(verdict: Verdict, title: str, text: str) -> dict[str, str]:
-    """A MIME bundle."""
-    devices = [f"{'✔' if ok else '✘'}&nbsp;{html.escape(name)}" for name, ok in verdict.devices.items()]
-    heading = f"<b>{SIGNS[verdict.state]} {title}</b> &ensp; {html.escape(verdict.exercise)}"
-    heading += f'<span style="float:right">{" &ensp; ".join(devices)}</span>'
-    body = card(f"<div>{heading}</div><div>{to_html(text)}</div>", COLOURS[verdict.state])
-    return {"text/plain": f"{title}: {text}", "text/html": body}
+    """Returns the card as a MIME bundle, with plain text and HTML."""
+    card = render("checking/cards", verdict=verdict, sign=SIGNS[verdict.state], title=title, text=text)
+    return {"text/plain": f"{title}: {text}", "text/html": card}

@@ -12,8 +12,9 @@ from gradclinic.checking.catalog import find_exercise, split_id
 from gradclinic.checking.faulty_line import point_at_fault
 from gradclinic.checking.verdict import HIDDEN_SEED, VISIBLE_SEED, Verdict, judge_answer
 from gradclinic.common import mode, progress
-from gradclinic.common.markup import GREY, card, show, to_html
+from gradclinic.common.display import show
 from gradclinic.common.notebook import read_notebook
+from gradclinic.common.templates import render
 from gradclinic.errors import ClinicError
 
 TITLES = {"passed": "Passed", "failed": "Not yet", "not-attempted": "Your turn"}
@@ -65,11 +66,8 @@ def hint(exercise: str) -> None:
         print("Your instructor has turned hints off for this assignment.")
         return
     hints = list(zip(HINT_TITLES, find_exercise(*split_id(exercise)).hints, strict=True))
-    folded = ""
-    for title, text in reversed(hints):
-        summary = f'<summary style="cursor:pointer;display:list-item"><b>{title}</b></summary>'
-        folded = f'<details>{summary}<p style="margin:4px 0 8px">{to_html(text)}</p>{folded}</details>'
-    show({"text/plain": "\n".join(f"{title}. {text}" for title, text in hints), "text/html": card(folded, GREY)})
+    plain = "\n".join(f"{title}. {text}" for title, text in hints)
+    show({"text/plain": plain, "text/html": render("checking/hints", hints=hints)})
 
 
 def solution(exercise: str) -> None:

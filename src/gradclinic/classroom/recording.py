@@ -1,7 +1,6 @@
 """Writes one submission's findings to the gradebook and to autograded/, in the form that nbgrader's pages expect."""
 
 import hashlib
-import html
 import shutil
 import warnings
 from dataclasses import replace
@@ -20,6 +19,7 @@ from gradclinic.classroom.reading.files import BOOKKEEPING
 from gradclinic.classroom.results import Result, outdate_result, save_result
 from gradclinic.common.files import write_atomically
 from gradclinic.common.notebook import answer_to
+from gradclinic.common.templates import render
 
 
 def record(
@@ -103,9 +103,8 @@ def _graded_notebook(course: Course, assignment: str, findings: Findings) -> Not
 
 
 def _as_text(text: str) -> str:
-    """nbgrader's pages would run any HTML in a Markdown cell."""
-    escaped = html.escape(text).replace("\r", "").replace("\n", "&#10;")
-    return f'<pre style="white-space:pre-wrap;word-break:normal;font-family:inherit">{escaped}</pre>'
+    """Wraps text so that a Markdown cell shows it as it is. nbgrader's pages would run any HTML in it."""
+    return render("classroom/plain_text", text=text)
 
 
 def _write_files(course: Course, assignment: str, student: str, notebook: NotebookNode) -> None:

@@ -11,7 +11,7 @@ from gradclinic.checking.cards import verdict_card
 from gradclinic.checking.case import Evidence
 from gradclinic.checking.interactive import TITLES, CheckFailed
 from gradclinic.common import mode, progress
-from gradclinic.common.markup import show
+from gradclinic.common.display import show
 from gradclinic.common.notebook import read_notebook
 from gradclinic.content import built_lessons
 from gradclinic.errors import ClinicError

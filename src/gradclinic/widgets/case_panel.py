@@ -10,9 +10,10 @@ from IPython.display import display
 from gradclinic.checking import case_probe
 from gradclinic.checking.observing import observe_on
 from gradclinic.checking.probing import Record
-from gradclinic.common.markup import GREY, RED, card, to_html
+from gradclinic.common.display import GREY
+from gradclinic.common.templates import render
 from gradclinic.gradients.readings import classify
-from gradclinic.widgets.controls import Settings, page, row, themed
+from gradclinic.widgets.controls import Settings, page, row
 from gradclinic.widgets.curves import Scales
 from gradclinic.widgets.drawing import as_svg
 from gradclinic.widgets.gradient_plot import plot_gradients
@@ -44,9 +45,9 @@ class CasePanel:
         device = self._settings.device
         seen = observe_on(device, case_probe.Trainer, self._make, [self._inputs], 0, SECONDS)
         if seen.mistake or not seen.records[0]["gradients"]:
-            self.results.value = themed(card(to_html(seen.message or "No optimizer took a step."), RED))
+            self.results.value = render("widgets/case_panel", error=seen.message or "No optimizer took a step.")
             return
         gradients = seen.records[0]["gradients"].items()
         readings = [classify(name.removeprefix("model."), gradient) for name, gradient in gradients]
         picture = as_svg(lambda: plot_gradients(readings))
-        self.results.value = themed(f'At the first step, on {device.name}:<div style="max-width:450px">{picture}</div>')
+        self.results.value = render("widgets/case_panel", error="", device=device, gradients=picture)

@@ -30,7 +30,3 @@ def row(*children: widgets.Widget) -> widgets.HBox:
 
 def page() -> widgets.HTML:
     return widgets.HTML(layout={"width": "99%"})
-
-
-def themed(html: str) -> str:
-    return f'<div style="color:var(--jp-content-font-color1,inherit);line-height:1.45">{html}</div>'

@@ -7,7 +7,7 @@ from itertools import cycle
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from gradclinic.common.markup import BLUE, GREEN, GREY, PURPLE, RED
+from gradclinic.common.display import BLUE, GREEN, GREY, PURPLE, RED
 from gradclinic.widgets.drawing import canvas
 
 History = list[dict[str, float]]  # one dict for each step; the x axis is one of its keys

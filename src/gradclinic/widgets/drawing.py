@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 import matplotlib
+from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -32,11 +33,12 @@ def canvas(width: float, height: float) -> Figure:
     return Figure(figsize=(width / 72, height / 72), dpi=72)
 
 
-def as_svg(draw: Callable[[], Figure]) -> str:
+def as_svg(draw: Callable[[], Figure]) -> Markup:
     image, width = _save(draw, format="svg", transparent=True, metadata=dict.fromkeys(("Creator", "Date")))
     svg = re.sub(r"(?s)<style.*?</style>|<metadata>.*?</metadata>", "", image.decode())
     svg = svg[svg.index("<svg") :].replace(INK, "currentColor")
-    return re.sub(r'width="[^"]*" height="[^"]*"', f'style="width:100%;max-width:{width:.0f}px"', svg, count=1)
+    svg = re.sub(r'width="[^"]*" height="[^"]*"', f'style="width:100%;max-width:{width:.0f}px"', svg, count=1)
+    return Markup(svg)  # Matplotlib has escaped the text in it
 
 
 def as_png(draw: Callable[[], Figure]) -> bytes:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from gradclinic.common.markup import BLUE, GREY, ORANGE, PURPLE, RED
+from gradclinic.common.display import BLUE, GREY, ORANGE, PURPLE, RED
 from gradclinic.gradients.readings import Reading, Status
 from gradclinic.widgets.drawing import sheet
 

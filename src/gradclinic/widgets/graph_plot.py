@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.path import Path
 
-from gradclinic.common.markup import BLUE, GREY, RED
+from gradclinic.common.display import BLUE, GREY, RED
 from gradclinic.gradients.graph import Graph, Node
 from gradclinic.widgets.drawing import sheet
 

@@ -1,6 +1,5 @@
 """The Explore panel: switches that edit the broken program, and what running it then shows."""
 
-import html
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -9,10 +8,10 @@ import ipywidgets as widgets
 from IPython.display import Image, Markdown, display
 
 from gradclinic.common import mode
-from gradclinic.common.markup import BLUE, GREY, ORANGE, RED, card, to_html
+from gradclinic.common.display import GREY
+from gradclinic.common.templates import message, render
 from gradclinic.devices import CPU, Device, second_device
-from gradclinic.widgets.changes import changed_lines, changes_as_html, code_block
-from gradclinic.widgets.controls import Settings, page, row, themed
+from gradclinic.widgets.controls import Settings, page, row
 from gradclinic.widgets.curves import Scales
 from gradclinic.widgets.drawing import as_png, as_svg
 from gradclinic.widgets.experiment import Experiment, Outcome
@@ -89,28 +88,15 @@ class Panel:
     def _render_anew(self, chosen: tuple[Switch, ...], device: Device, seed: int) -> str:
         program = self._experiment.program
         outcome = self._experiment.run(program.edited(chosen), device, seed)
-        title = "Changed lines" if chosen else "The program as reported"
         gradients, graph = map(as_svg, _plots(outcome))
-        columns = (gradients + "".join(map(_note, chosen)), graph)
-        pictures = "".join(f'<div style="flex:1 1 340px;max-width:450px">{column}</div>' for column in columns)
-        return themed(
-            f'<div style="margin-top:6px"><b>{title}</b>, run on {device.name} with seed {seed}</div>'
-            + changes_as_html(program.source, program.edited(chosen))
-            + code_block(html.escape(outcome.printed))
-            + (card(f"<b>✘ The program failed.</b> {to_html(outcome.error)}", RED) if outcome.error else "")
-            + f'<div style="display:flex;flex-wrap:wrap;gap:8px 20px;margin-top:8px">{pictures}</div>'
-        )
+        run = {"chosen": chosen, "device": device, "seed": seed, "changes": program.changed_lines(chosen)}
+        return render("widgets/panel", **run, outcome=outcome, gradients=gradients, graph=graph)
 
 
 def _checkbox(label: str) -> widgets.Checkbox:
     box = widgets.Checkbox(indent=False, layout={"width": "auto", "height": "22px"})
-    box.description_allow_html, box.description = True, to_html(label)
+    box.description_allow_html, box.description = True, str(message(label))
     return box
-
-
-def _note(switch: Switch) -> str:
-    heading = f"<b>{switch.verdict}</b> &ensp; {to_html(switch.label)}"
-    return card(f"{heading}<br>{to_html(switch.why)}", BLUE if isinstance(switch, Fix) else ORANGE)
 
 
 def _plots(outcome: Outcome) -> list[Callable[[], Any]]:
@@ -134,7 +120,7 @@ def _show_static(experiment: Experiment, switches: Sequence[Switch], train: str 
     device = CPU if on_cpu == on_second else second_device()
     for shown in dict.fromkeys((CPU, device)):
         _show_outcome(f"**The program as reported**, on {shown.name}", reported[shown])
-    changes = "\n".join(changed_lines(program.source, program.edited(fixes)))
+    changes = "\n".join(program.changed_lines(fixes))
     heading = f"**With the fix switched on**, on {device.name}\n\n```diff\n{changes}\n```"
     _show_outcome(heading, experiment.run(program.edited(fixes), device, 0))
     if train:

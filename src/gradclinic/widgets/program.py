@@ -1,6 +1,7 @@
 """A lesson's broken program as text, which switches edit and the panel then runs."""
 
 import ast
+import difflib
 import inspect
 import linecache
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,10 @@ class Program:
         for start, end, replacement in reversed(self._spans(switches)):
             source = source[:start] + replacement + source[end:]
         return source
+
+    def changed_lines(self, switches: Sequence[Switch]) -> list[str]:
+        diff = difflib.unified_diff(self.source.splitlines(), self.edited(switches).splitlines(), n=0, lineterm="")
+        return [" ⋮" if line.startswith("@@") else line for line in list(diff)[3:]]
 
     def clash(self, *switches: Switch) -> bool:
         """Whether they rewrite the same text, so that they cannot be on together."""

@@ -1,6 +1,5 @@
 """A Train button with live curves, a Stop button and a replay."""
 
-import html
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -11,11 +10,11 @@ import ipywidgets as widgets
 from IPython.display import Image, display
 
 from gradclinic.common import mode
-from gradclinic.common.markup import RED, card, to_html
+from gradclinic.common.templates import render
 from gradclinic.devices import CPU, Device
 from gradclinic.errors import ClinicError, describe
 from gradclinic.running.timelimit import Interrupted, interrupt_when
-from gradclinic.widgets.controls import Settings, page, row, themed
+from gradclinic.widgets.controls import Settings, page, row
 from gradclinic.widgets.curves import Scales, plot_curves
 from gradclinic.widgets.drawing import as_png, as_svg
 from gradclinic.widgets.runs import Run, Training, as_gif, as_strip
@@ -125,7 +124,7 @@ class Trainer:
                 self.status.value = summary
         except Exception as error:  # nobody would see a traceback from this thread
             message = str(error) if isinstance(error, ClinicError) else describe(error)
-            self.picture.value, self.status.value = themed(card(to_html(message), RED)), ""
+            self.picture.value, self.status.value = render("widgets/training", errors={"": message}, curves=""), ""
         finally:
             if self._outdated:
                 self.clear()
@@ -152,13 +151,9 @@ class Trainer:
 
     def _draw(self, runs: Mapping[str, Run]) -> None:
         histories = {label: run.history for label, run in runs.items() if run.history}
-        errors = [
-            card(f"<b>✘ {html.escape(label)}</b><br>{to_html(run.error)}", RED)
-            for label, run in runs.items()
-            if run.error
-        ]
+        errors = {label: run.error for label, run in runs.items()}
         curves = as_svg(lambda: plot_curves(histories, self._scales)) if histories else ""
-        self.picture.value = themed("".join(errors) + curves)
+        self.picture.value = render("widgets/training", errors=errors, curves=curves)
 
     def _replay(self, runs: Mapping[str, Run]) -> None:
         self.status.value = "Finishing…"

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader
+from jinja2 import Undefined
 from markupsafe import Markup
 from nbconvert.exporters import Exporter, HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
@@ -15,6 +15,9 @@ from pygments.lexers import PythonLexer
 
 from gradclinic.classroom.course import Course, is_course
 from gradclinic.classroom.pages.standing import standings
+from gradclinic.common.templates import TEMPLATES
+
+LENIENT = TEMPLATES.overlay(undefined=Undefined)  # most fields of a notebook's cell are optional
 
 
 class FeedbackExporter(HTMLExporter):
@@ -32,8 +35,8 @@ class FeedbackExporter(HTMLExporter):
         if standing.cause:
             self.log.warning("%s has no score in %s: %s", student, assignment, standing.cause)
         style = Markup(HtmlFormatter().get_style_defs(".highlight"))
-        page = PAGES.get_template("feedback.html.j2").render(cells=nb.cells, standing=standing, code_style=style)
-        return page, resources
+        page = LENIENT.get_template("classroom/pages/feedback.html.j2")
+        return page.render(cells=nb.cells, standing=standing, style=style, markdown=markdown, python=python), resources
 
     def _has_own_template(self) -> bool:
         folders = [folder for folder in self.extra_template_basedirs if "formgrader" not in Path(folder).parts]
@@ -71,6 +74,5 @@ def markdown(source: str, attachments: Any = None) -> Markup:
     return Markup(MarkdownWithMath(renderer=renderer).render(source))
 
 
-PAGES = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
-PAGES.filters["markdown"] = markdown
-PAGES.filters["python"] = lambda source: Markup(highlight(source, PythonLexer(), HtmlFormatter()))
+def python(source: str) -> Markup:
+    return Markup(highlight(source, PythonLexer(), HtmlFormatter()))

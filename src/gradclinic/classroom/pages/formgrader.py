@@ -5,13 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from jinja2.utils import htmlsafe_json_dumps
 from nbgrader.server_extensions.formgrader.base import BaseApiHandler, BaseHandler
 from nbgrader.server_extensions.formgrader.handlers import SubmissionHandler
 from tornado import web
 
 from gradclinic.classroom.course import Course, is_course
 from gradclinic.classroom.pages.standing import standings
+from gradclinic.common.templates import render
 from gradclinic.errors import ClinicError
 
 SCRIPT = Path(__file__).with_suffix(".js")
@@ -31,8 +31,8 @@ def _write_with_script(handler: Any, chunk: Any) -> None:
         if isinstance(handler, SubmissionHandler):
             page["marking"] = handler.gradebook.find_submission_notebook_by_id(*handler.path_args).student.id
         before, end, after = chunk.rpartition("</body>")
-        script = f"const clinic = {htmlsafe_json_dumps(page)};\n{SCRIPT.read_text(encoding='utf-8')}"
-        chunk = f"{before}<script>{{\n{script}}}</script>{end}{after}"
+        script = render("classroom/pages/formgrader", page=page, script=SCRIPT.read_text(encoding="utf-8"))
+        chunk = before + script + end + after
     web.RequestHandler.write(handler, chunk)
 
 
