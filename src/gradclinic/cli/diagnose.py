@@ -11,10 +11,19 @@ from gradclinic.errors import ClinicError
 EXIT_STATUS = {"healthy": 0, "problems": 1, "incomplete": 2}
 
 
+class ListKinds(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from gradclinic.diagnosis.report import KINDS
+
+        print(*(f"{name:26} {kind.meaning}" for name, kind in sorted(KINDS.items())), sep="\n")
+        parser.exit()
+
+
 def add_commands(commands: Any) -> None:
     add = declare(commands, diagnose, "run a training script, and name the line that breaks its gradients").add_argument
     add("--json", type=Path, metavar="FILE", help="also write the findings there")
     add("--steps", type=number(1, 10**9), metavar="N", help="stop after N optimizer steps")
+    add("--kinds", action=ListKinds, nargs=0, help="list every kind of finding, and exit")
     add("script", metavar="SCRIPT")
     add("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own").required = False
 

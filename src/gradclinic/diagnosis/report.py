@@ -1,22 +1,42 @@
-"""What `diagnose` found."""
+"""Findings and their report: in words, as a dict for JSON, and as a status."""
 
 import textwrap
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import Tensor
 
-from gradclinic.diagnosis.kinds import KINDS
 from gradclinic.diagnosis.presentation import presentation
+from gradclinic.diagnosis.record.tagger import Tagger
 from gradclinic.diagnosis.sites import Site
-from gradclinic.diagnosis.tracing.tagger import Tagger
 
 Severity = Literal["problem", "note"]
 Status = Literal["problems", "healthy", "incomplete"]
-BLIND = ("no-backward", "not-seen")
 NAMED = 6
+
+
+class Kind(NamedTuple):
+    meaning: str
+    repair: str
+
+
+GAPS = {  # with one of these, a report is never healthy
+    "no-backward": Kind("No backward pass ran, so nothing was checked", "Include at least one training step."),
+    "not-seen": Kind(
+        "A part of the program could not be watched",
+        "Diagnose a run in one process and one thread, without `torch.compile`.",
+    ),
+    "not-checked": Kind(
+        "`diagnose` itself failed, so something was not checked",
+        "This is no fault of your program. Please report it, with the error and your version of torch.",
+    ),
+}
+KINDS = dict(GAPS)  # each rule adds its own
+
+
+def cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {error!s:.120}"
 
 
 @dataclass(frozen=True)
@@ -76,7 +96,7 @@ class Finding:
 
 
 class Report:
-    """It is filled in when its `with` block ends."""
+    """What `diagnose` found. It is filled in when the `with` block ends."""
 
     def __init__(self, tagger: Tagger) -> None:
         self._tagger = tagger
@@ -90,15 +110,14 @@ class Report:
 
     def cut_behind(self, tensor: Tensor) -> Finding | None:
         """The gradient cut, among the problems, that this tensor's value came through."""
-        with torch._C.DisableTorchFunction():
-            trails = self._tagger.of(tensor).trails
+        trails = self._tagger.of(tensor).trails
         return next((problem for problem in self.problems if problem.cut in trails), None)
 
     @property
     def status(self) -> Status:
         if self.problems:
             return "problems"
-        return "healthy" if self.is_finished and not any(f.kind in BLIND for f in self.findings) else "incomplete"
+        return "healthy" if self.is_finished and not any(f.kind in GAPS for f in self.findings) else "incomplete"
 
     def assert_healthy(self) -> None:
         """For tests. It also fails if there was nothing to check, or a part could not be seen."""
@@ -114,8 +133,8 @@ class Report:
         )
         also = f", {_counted(notes, 'note')}" if notes else ""
         if self.status == "incomplete":
-            cause = "not everything was seen" if self.is_finished else "the program did not run to its end"
-            return f"No verdict: {cause}. Watched {watched}."
+            why = "not everything was seen" if self.is_finished else "the program did not run to its end"
+            return f"No verdict: {why}. Watched {watched}."
         return f"{_counted(problems, 'problem') if problems else 'No problem found'}{also}, in {watched}."
 
     def to_dict(self) -> dict[str, Any]:

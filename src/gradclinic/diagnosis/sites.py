@@ -1,4 +1,4 @@
-"""Places in the user's code."""
+"""A stack frame in, the line of the user's own code out."""
 
 import linecache
 import os
@@ -11,6 +11,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
+
+from gradclinic.diagnosis.torch_api import FX_FILE
 
 USER, LIBRARY, HIDDEN = range(3)
 _HIDDEN_FOLDERS = (str(Path(torch.__file__).parent) + os.sep, str(files("gradclinic")) + os.sep, "<frozen ")
@@ -37,6 +39,9 @@ class Site(NamedTuple):
             return f"cell {cell[1].removeprefix('In')}"
         return "the cell" if self.file.startswith("<cell ") else self.file
 
+    def otherwise(self, other: "Site") -> "Site":
+        return self if self.file else other
+
     def seen_from(self, other: "Site") -> str:
         if self.file == other.file:
             return f"line {self.line}"
@@ -48,7 +53,7 @@ NOWHERE = Site("", 0)
 
 def owner_of(filename: str) -> int:
     if (owner := _owners.get(filename)) is None:
-        if filename.startswith((*_HIDDEN_FOLDERS, "<eval_with_key>")):
+        if filename.startswith((*_HIDDEN_FOLDERS, FX_FILE)):
             owner = HIDDEN
         elif "site-packages" in filename or "dist-packages" in filename:
             owner = LIBRARY

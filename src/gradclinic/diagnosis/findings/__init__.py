@@ -1,1 +1,0 @@
-"""Turns what the tracer recorded into findings, one for each cause."""

@@ -1,0 +1,46 @@
+"""A tensor in, plain numbers out. Its graph is not touched."""
+
+import torch
+from torch import Tensor
+
+from gradclinic.diagnosis import torch_api
+
+SAMPLE = 512
+version = torch_api.version  # rises with each change in place
+
+
+def dense(tensor: Tensor) -> Tensor:
+    values = tensor.detach()
+    if values.is_nested or values.layout != torch.strided:
+        values = values.coalesce().values() if values.is_sparse else values.values()
+    return values.abs() if values.is_complex() else values
+
+
+def extremes(tensor: Tensor | None) -> tuple[float, float]:
+    """The least and the greatest entry, or NaN if any entry is."""
+    if tensor is None or not (values := dense(tensor)).numel():
+        return 0.0, 0.0
+    low, high = torch.aminmax(values)
+    return low.item(), high.item()
+
+
+def peak(tensor: Tensor | None) -> float:
+    low, high = extremes(tensor)
+    return max(-low, high)
+
+
+def norms(tensors: list[Tensor]) -> list[float]:
+    """In one call where possible. Squares can overflow or vanish, so 0 and infinity are looked at again."""
+    try:
+        sizes: list[float] = torch.stack(
+            torch_api.norms([t.detach() if t.requires_grad else t for t in tensors])
+        ).tolist()
+    except (RuntimeError, ValueError):  # sparse, on several devices, or none at all
+        return [peak(tensor) for tensor in tensors]
+    return [size if 0 < size < 1e30 else peak(tensor) for size, tensor in zip(sizes, tensors, strict=True)]
+
+
+def sample(tensor: Tensor) -> list[float]:
+    """Enough entries to tell whether a parameter has changed."""
+    flat = dense(tensor).reshape(-1)
+    return [*flat[:: max(1, len(flat) // SAMPLE)].tolist(), flat.sum(dtype=torch.float32).item()]
