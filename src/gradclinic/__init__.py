@@ -1,4 +1,4 @@
-"""Gradient Clinic: what a notebook imports. Names load on first use, so importing this is free."""
+"""The names that a notebook imports. Each is loaded on first use, so importing the package is quick."""
 
 from functools import partial
 from importlib import import_module

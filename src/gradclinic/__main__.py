@@ -1,3 +1,5 @@
+"""Runs the `gradclinic` command for `python -m gradclinic`."""
+
 from gradclinic.cli import main
 
 if __name__ == "__main__":

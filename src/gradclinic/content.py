@@ -1,4 +1,4 @@
-"""Finds the lessons: in the checkout, or bundled in the installed package."""
+"""Finds the lessons, in the checkout or in the installed package, and returns the paths of their files."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ BUNDLED = Path(__file__).parent / "bundled"
 
 
 def content_root() -> Path:
-    """The folder that holds autograder/, course/, notebooks/ and solutions/."""
+    """Returns the folder that holds autograder/, course/, notebooks/ and solutions/."""
     if chosen := os.environ.get(ROOT_VARIABLE):
         return Path(chosen).resolve()
     return packaged_root()
@@ -48,16 +48,16 @@ class Lesson:
         return self.root / "solutions" / f"{self.name}.ipynb"
 
     def outline(self) -> Notebook:
-        """The learner's notebook as it was built."""
+        """Returns the learner's notebook as it was built."""
         return read_notebook(self.starter)
 
     def exercises(self) -> list[str]:
-        """The ids of the auto-graded exercises, in the notebook's order."""
+        """Returns the ids of the auto-graded exercises, in the notebook's order."""
         return [f"{self.number}/{name}" for name in self.outline().exercises()]
 
 
 class HandedOut(Lesson):
-    """An instructor's own lesson, whose checks travel in the assignment's folder because no package has them."""
+    """An instructor's own lesson. Its checks are in the assignment's folder, because no package has them."""
 
     @property
     def autograder(self) -> Path:
@@ -85,7 +85,7 @@ def built_lessons() -> list[Lesson]:
 
 
 def routes_through(lessons: list[Lesson]) -> dict[str, list[Lesson]]:
-    """By title. A lesson names its routes in `routes`, and any lesson may give them titles in `route_titles`."""
+    """Returns each route's lessons by its title. Lessons list their `routes`, and may give `route_titles`."""
     abouts = {lesson: lesson.outline().about for lesson in lessons}
     titles = {key: title for about in abouts.values() for key, title in about.get("route_titles", [])}
     keys = dict.fromkeys([*titles, *(key for about in abouts.values() for key in about.get("routes", []))])
@@ -93,7 +93,7 @@ def routes_through(lessons: list[Lesson]) -> dict[str, list[Lesson]]:
 
 
 def lessons_by_kind() -> dict[str, Lesson]:
-    """The first lesson that teaches each kind of fault."""
+    """Returns the first lesson that teaches each kind of fault."""
     return {kind: x for x in reversed(built_lessons()) for kind in x.outline().about.get("teaches", [])}
 
 

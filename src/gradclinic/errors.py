@@ -1,4 +1,4 @@
-"""Errors as users read them."""
+"""Defines ClinicError, and turns any exception into a short message for users."""
 
 import linecache
 import traceback
@@ -12,7 +12,7 @@ class ClinicError(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """The error, and the innermost line of the notebook's own code that led to it."""
+    """Returns the error's text, and the innermost line of the notebook's own code that led to it."""
     if isinstance(error, SyntaxError):
         return f"{type(error).__name__}: {error.msg}\nAt line {error.lineno}: `{(error.text or '').strip()}`"
     return f"{type(error).__name__}: {str(error)[:700]}".removesuffix(": ") + where(error)

@@ -1,1 +1,1 @@
-"""For lesson authors: from course/lessons/NN_slug.py to the two built notebooks."""
+"""Turns a lesson's source, course/lessons/NN_slug.py, into the learner's notebook and the solution."""

@@ -1,4 +1,4 @@
-"""Writes notebooks/ and solutions/, and tells whether they still match their source."""
+"""Takes a lesson, writes its files in notebooks/ and solutions/, and tells whether they still match the source."""
 
 import os
 import re
@@ -57,7 +57,7 @@ def faults_in_built_files(lesson: Lesson) -> Iterator[str]:
 
 
 def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
-    """Printing arrives in pieces that depend on timing. nbclient's own option would also move it past pictures."""
+    """Joins printed text that arrived in pieces. nbclient's own option would also move it past pictures."""
     joined: list[NotebookNode] = []
     for output in outputs:
         if joined and output.output_type == "stream" and joined[-1].get("name") == output.name:

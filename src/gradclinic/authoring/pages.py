@@ -1,4 +1,4 @@
-"""The README's table and the syllabus, from the built lessons. Each replaces what stands between two markers."""
+"""Takes the built lessons, and returns the README and the syllabus with new Markdown between their two markers."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ GENERATED = re.compile(r"(<!-- gradclinic build writes this -->\n).*?(<!-- up to
 
 
 def outdated_pages(root: Path) -> dict[Path, str]:
-    """With the text that each should have."""
+    """Returns each page that is out of date, with the text that it should have."""
     lessons = [lesson for lesson in lessons_in(root) if lesson.starter.exists() and lesson.solution.exists()]
     pages = {}
     for path, write in ((root / "README.md", _table), (root / "course" / "syllabus.md", _syllabus)):

@@ -1,6 +1,7 @@
-"""Judges a mystery case from fixed inputs, and the numbers that each mixture of its faults gives on them.
+"""Takes an answer to a mystery case, and returns a verdict for each of the case's faults.
 
-An answer has repaired a fault if it behaves as some mixture without that fault does.
+A case stores fixed inputs, and the numbers that each mixture (subset) of its faults gives on them.
+An answer has repaired a fault if it behaves like some mixture without that fault.
 """
 
 import base64
@@ -84,7 +85,7 @@ class Evidence:
 
 
 def differences(numbers: Tensor, expected: Tensor) -> Tensor:
-    """For each mixture, weight and update: how far the gradient and the change are off, relative to their sizes."""
+    """Returns the relative error of the gradient and of the weight's change, for each mixture, weight and update."""
     sizes = expected[..., 0]
     floor = 1e-2 * sizes.amax(dim=-2, keepdim=True) + 1e-6  # below this, a gradient is what rounding left of zero
     return ((numbers - expected).abs().amax(dim=-1) / torch.maximum(sizes, floor)).nan_to_num(torch.inf)

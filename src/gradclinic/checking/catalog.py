@@ -1,4 +1,4 @@
-"""Finds an exercise's probe and judge from its id, such as "01/policy_loss"."""
+"""Takes an exercise's id, such as "01/policy_loss", and returns its probe and its judge."""
 
 import importlib.util
 import sys
@@ -16,7 +16,7 @@ JUDGING = "gradclinic.checking.judging"
 
 @cache
 def load(lesson: Lesson, part: str) -> ModuleType:
-    """One file of a lesson's autograder folder, whose name is no valid package name."""
+    """Imports one file of a lesson's autograder folder by its path, as the folder's name is no valid package name."""
     path = lesson.autograder / f"{part}.py"
     spec = importlib.util.spec_from_file_location(f"gradclinic_lesson_{lesson.name}_{part}", path)
     if not path.is_file() or spec is None or spec.loader is None:

@@ -1,4 +1,4 @@
-"""Points at the line of a failed answer that `diagnose` blames."""
+"""Takes a failed answer, runs `diagnose` on it, and returns a sentence that names the faulty line."""
 
 import inspect
 from typing import Any
@@ -13,7 +13,7 @@ MAX_STEPS = 20
 
 
 def point_at_fault(verdict: Verdict, answer: Any, seed: int) -> str:
-    """A sentence, or nothing. The probe runs once more, on the device on which the answer failed."""
+    """Runs the probe again on the device where the answer failed. Returns "" if no line of the answer is blamed."""
     lesson, name = split_id(verdict.exercise)
     if verdict.mistake == "too-slow" or name.startswith("test_"):  # a test is given faulty code on purpose
         return ""

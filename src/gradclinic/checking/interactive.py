@@ -1,4 +1,4 @@
-"""check(), hint() and solution(), as a notebook calls them."""
+"""check(), hint() and solution(): each takes an exercise's id, and shows its result in the notebook."""
 
 import os
 import textwrap
@@ -24,7 +24,7 @@ _offered = {"hints": True, "solutions": True}
 
 
 class CheckFailed(AssertionError):
-    """nbgrader withholds a cell's points only if it raises."""
+    """Raised by a failed check, because nbgrader withholds a cell's points only if the cell raises."""
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(f"{verdict.exercise}: {verdict.message}")
@@ -56,7 +56,7 @@ def check(exercise: str, answer: Any, *, hidden: bool = False) -> None:
 
 
 def assignment(*, hints: bool) -> None:
-    """The first call in a released assignment: it turns solution() off, and hint() too if the instructor chose so."""
+    """Turns solution() off, and hint() too unless `hints` is true. A released assignment calls this first."""
     _offered.update(hints=hints, solutions=False)
 
 

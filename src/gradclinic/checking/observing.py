@@ -1,4 +1,4 @@
-"""Runs a probe on each device. This half of a check sees the learner's code, and no reference."""
+"""Runs a probe on the learner's answer on each device, and returns what it recorded. It sees no right answer."""
 
 import io
 import random

@@ -1,4 +1,4 @@
-"""Proves a lesson's checks against its starter, its solution and its known answers. Needs no Jupyter."""
+"""Tests a lesson's checks on its starter, solution and known answers, and yields what is wrong. Needs no Jupyter."""
 
 import io
 from collections.abc import Iterator

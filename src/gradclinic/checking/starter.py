@@ -1,4 +1,4 @@
-"""Tells an untouched starter from an attempt. This only changes the wording of a failed check."""
+"""Takes an answer, and tells whether it is still the starter. This only changes the wording of a failed check."""
 
 from inspect import CO_OPTIMIZED, isclass, isfunction, unwrap
 from types import CodeType, FunctionType
@@ -15,7 +15,7 @@ def is_starter(source: str, exercise: str, answer: Any) -> bool:
     for code in _nested(compile_cell(source)):
         handed_out = [code] if code.co_flags & CO_OPTIMIZED else _nested(code)  # a function, or a class
         now = [function.__code__ for function in _functions(current.get(code.co_name))]
-        if list(map(_essence, handed_out)) != list(map(_essence, now)):
+        if list(map(_bytecode, handed_out)) != list(map(_bytecode, now)):
             return False
     return True
 
@@ -31,7 +31,7 @@ def _nested(code: CodeType) -> list[CodeType]:
     return [inner for inner in found if not inner.co_name.startswith(("<", "__annotate"))]
 
 
-def _essence(code: CodeType) -> tuple[Any, ...]:
-    """The bytecode without positions, so that comments and blank lines do not count as an attempt."""
-    constants = [_essence(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
+def _bytecode(code: CodeType) -> tuple[Any, ...]:
+    """Returns the bytecode without positions, so that comments and blank lines do not count as an attempt."""
+    constants = [_bytecode(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
     return code.co_code, code.co_names, constants

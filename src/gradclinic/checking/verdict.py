@@ -1,4 +1,4 @@
-"""The judge's half of a check, and both halves together as a notebook runs them."""
+"""Takes an answer, or what a probe observed of it, and returns the judge's verdict."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -48,7 +48,7 @@ def draw_cases(exercise: Exercise, seed: int) -> list[Record]:
 def conclude(
     exercise_id: str, exercise: Exercise, cases: list[Record], observations: list[Observation], untouched: bool
 ) -> Verdict:
-    """`observations` begins with the CPU's."""
+    """Judges the observations, of which the CPU's must be the first, and returns one verdict for all devices."""
     lacking = [seen for seen in observations[1:] if seen.mistake == "device-lacks"]
     note = "".join(
         f"\n{seen.device} lacks something that this code uses, so the CPU's result stands: {seen.message}"

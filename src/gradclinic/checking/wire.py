@@ -1,4 +1,4 @@
-"""Records as JSON, for crossing a process boundary. Decoding runs no code, unlike a pickle."""
+"""Turns records with tensors into JSON and back, to send them between processes. Decoding runs no code."""
 
 import base64
 import json

@@ -1,1 +1,1 @@
-"""Lessons as nbgrader assignments: from the roster to the exported grades."""
+"""Runs the lessons as nbgrader assignments: takes a roster and submissions, and gives marks and feedback."""

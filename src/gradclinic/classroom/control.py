@@ -1,4 +1,4 @@
-"""Runs a lesson's own solution in the sandbox. A student's failure is evidence only where that works."""
+"""Runs a lesson's own solution in the sandbox, as a control: a student's failure counts only if the solution runs."""
 
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -34,24 +34,24 @@ class Control:
         self.prove(names)
 
     def session(self, patient: bool = False) -> Session:
-        """A patient one waits longer, by as much as other programs slow this one down."""
+        """Returns a new session. With `patient`, its timeout grows by as much as other programs slow this one."""
         session = Session(self.sandbox.connect, self.sandbox.terms.seconds)
         session.patience *= min(MAX_SLOWNESS, _slowness()) if patient else 1
         return session
 
-    def vouch_for(self, failed: Iterable[str]) -> None:
+    def require_solutions(self, failed: Iterable[str]) -> None:
         for name in failed:
             if name in self._broken:
                 raise GraderFault(f"{name} cannot be graded here. Its own solution fails: {self._broken[name]}")
 
     def reconsider(self) -> None:
-        """Once, when nothing else is running: the solution may have failed for lack of memory."""
+        """Runs the failed solutions once more, when nothing else is running: they may have lacked memory."""
         if not self._reconsidered:
             self._reconsidered = True
             self.prove(list(self._broken))
 
     def prove(self, names: Collection[str]) -> bool:
-        """False if the GPU had to be given up for the simulated device."""
+        """Runs these exercises' solutions. Returns False if the simulated device had to replace the GPU."""
         with closing(self.session()) as session:
             verdicts = {name: self._verdict(name, session) for name in names}
         for name, verdict in verdicts.items():
@@ -99,7 +99,7 @@ def _one_line(text: str) -> str:
 
 
 def _slowness() -> float:
-    """How much longer than on an idle machine a computation takes now."""
+    """Measures how many times longer a computation takes now than on an idle machine."""
     began, used = time.monotonic(), time.process_time()
     while time.monotonic() < began + 0.5:
         pass

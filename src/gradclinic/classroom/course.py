@@ -1,4 +1,4 @@
-"""A course directory: an ordinary nbgrader course, with its own copy of the checks and a secret."""
+"""Takes a course's folder, and gives its paths, gradebook and secret. It is an nbgrader course with its own checks."""
 
 import hashlib
 import hmac
@@ -50,7 +50,7 @@ class Course:
         return cls(CourseDirectory(config=config))
 
     def gradebook(self) -> Gradebook:
-        """A failure of the database is a StorageError. Of SQLAlchemy's own errors, nbgrader logs the traceback."""
+        """Opens the gradebook. A database failure raises StorageError, as nbgrader logs a traceback for others."""
 
         def refuse(error: BaseException | None) -> None:
             if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError):
@@ -69,11 +69,11 @@ class Course:
         return gradebook
 
     def assignments(self) -> list[str]:
-        """The names of the assignments that are lessons."""
+        """Returns the names of the assignments that are lessons."""
         return [lesson.name for lesson in lessons_in(self.root / CHECKS)]
 
     def find_assignment(self, name: str) -> str:
-        """Takes the whole name, or the lesson's number."""
+        """Takes an assignment's whole name, or its lesson's number, and returns the whole name."""
         for assignment in self.assignments():
             if name == assignment or name.zfill(2) == self.lesson(assignment).number:
                 return assignment
@@ -98,7 +98,7 @@ class Course:
         return self._folder(self.coursedir.feedback_directory, student, assignment)
 
     def resources(self, assignment: str, student: str) -> Any:
-        """How nbgrader's preprocessors are told whose notebook they have."""
+        """Returns the dictionary that tells nbgrader's preprocessors whose notebook they have."""
         names = {"notebook": assignment, "assignment": assignment, "student": student}
         return {"nbgrader": {**names, "db_url": self.coursedir.db_url}}
 
@@ -110,7 +110,7 @@ class Course:
         return sorted(folder.as_posix().removeprefix(before).removesuffix(after) for folder in folders)
 
     def seed_for(self, exercise: str) -> int:
-        """The same for every student, so that the same answer earns the same mark."""
+        """Returns a secret seed that is the same for every student, so that the same answer earns the same mark."""
         return int.from_bytes(self.secret_for(exercise)[:4]) // 2
 
     def secret_for(self, purpose: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Grades one submission: its answers run in the sandbox, and are judged here, outside it."""
+"""Takes one submission's folder, and returns its results. The answers run in the sandbox, and are judged outside."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from gradclinic.checking.saved.attempts import Outcome, attempt_all
 from gradclinic.checking.saved.second_try import Surroundings
 from gradclinic.checking.saved.session import CannotStart
 from gradclinic.checking.verdict import Verdict
-from gradclinic.classroom import feedback
+from gradclinic.classroom.check_outputs import outputs_for
 from gradclinic.classroom.control import Control
 from gradclinic.classroom.findings import ExerciseResult, Findings, GraderFault
 from gradclinic.classroom.reading.submission import Reading, read_submission
@@ -15,7 +15,7 @@ from gradclinic.common.notebook import answer_to, read_notebook
 
 
 def examine(control: Control, release: Path, folder: Path, retried: frozenset[str] | None) -> Findings:
-    """`retried` is None among other submissions. Alone, it names the exercises that were unsure before."""
+    """Grades one submission. `retried` is None at first; in a run alone, it names the exercises that were unsure."""
     reading = read_submission(folder, read_notebook(release), control.lesson.name, release.parent)
     if reading.submission is None:
         return Findings(reading.attention)
@@ -40,12 +40,12 @@ def examine(control: Control, release: Path, folder: Path, retried: frozenset[st
 
     failed = [name for name, outcome in outcomes.items() if outcome.verdict.state != "passed"]
     unsure = frozenset(name for name, outcome in outcomes.items() if outcome.retry)
-    control.vouch_for(failed)
+    control.require_solutions(failed)
     if retried is not None and unsure <= retried:
         if unsure and sandbox.times_killed > times_killed:
             raise GraderFault("The sandbox was killed from outside, twice. Is memory short?")
         if control.prove(unsure):  # else the second device has changed, and the answers must run on the new one
-            control.vouch_for(failed)
+            control.require_solutions(failed)
             unsure = frozenset()
     return replace(_findings(reading, outcomes), unsure=unsure)
 
@@ -66,7 +66,7 @@ def _findings(reading: Reading, outcomes: dict[str, Outcome]) -> Findings:
         exercises=[ExerciseResult(name, v.state, v.message, v.mistake, v.devices) for name, v in verdicts.items()],
         doubted=list(doubts),
         sources={answer_to(name): outcome.answer.shown for name, outcome in outcomes.items()} | reading.written,
-        outputs={name: feedback.outputs_for(verdict, doubts.get(name, "")) for name, verdict in verdicts.items()},
+        outputs={name: outputs_for(verdict, doubts.get(name, "")) for name, verdict in verdicts.items()},
     )
 
 

@@ -1,4 +1,4 @@
-"""What a worker sends back. It stands apart from results.py so that workers need not import nbgrader."""
+"""The results that a grading worker sends back. They are not in results.py, so that workers need no nbgrader."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ class ExerciseResult:
 
 @dataclass(frozen=True)
 class Findings:
-    """A result on its way to the gradebook, with the content of the graded notebook's cells."""
+    """One submission's results before they are stored, with the content of the graded notebook's cells."""
 
     attention: str = ""
     repairs: list[str] = field(default_factory=list)
@@ -29,4 +29,4 @@ class Findings:
 
 
 class GraderFault(Exception):
-    """Not the student's doing, so it is not stored: the next run tries again."""
+    """A failure that the student did not cause. It is not stored, so the next run tries again."""

@@ -1,4 +1,4 @@
-"""Grades a batch. `gradclinic course grade`, `nbgrader autograde` and Formgrader's button all come here."""
+"""Grades many submissions, and yields their results: for `course grade`, `nbgrader autograde` and Formgrader."""
 
 import os
 import sys
@@ -79,7 +79,7 @@ def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool, notif
     terms = terms_of(course, settings)
     with course.gradebook() as gradebook:  # once: each opening compiles all of its queries again
         for task, findings in examine_all(tasks, terms, settings.workers or _workers(terms), notify):
-            yield task.lesson.name, task.student, _settle(course, gradebook, task, findings)
+            yield task.lesson.name, task.student, _store(course, gradebook, task, findings)
 
 
 def _advise_regrade(course: Course, count: int, notify: Callable[[str], None]) -> None:
@@ -96,7 +96,7 @@ def _workers(terms: Terms) -> int:
     return min(cores, GPU_WORKERS) if terms.gpu and gpu_files() else cores
 
 
-def _settle(course: Course, gradebook: Gradebook, task: Task, findings: Findings | GraderFault) -> Result:
+def _store(course: Course, gradebook: Gradebook, task: Task, findings: Findings | GraderFault) -> Result:
     assignment = task.lesson.name
     if isinstance(findings, GraderFault):
         outdate_result(course, assignment, task.student)

@@ -1,4 +1,4 @@
-"""When work was handed in. Work that is handed in again, unchanged, keeps the time of its first copy."""
+"""Takes a submission, and returns when it was handed in. Unchanged work keeps the time of its first copy."""
 
 import hashlib
 import json
@@ -36,7 +36,7 @@ class HandIn:
 
 
 def hand_in_of(course: Course, assignment: str, student: str, earlier: Result | None) -> HandIn:
-    """Of the submission that is being graded."""
+    """Returns the time that counts for the submission that is being graded."""
     folder, history = course.submitted(assignment, student), dict(earlier.handed_in if earlier else {})
     try:
         latest = time_in(course, folder)
@@ -56,7 +56,7 @@ def hand_in_of(course: Course, assignment: str, student: str, earlier: Result | 
 
 
 def correct_timestamp(course: Course, submission: Any) -> None:
-    """For a due date that has moved since grading, and for a time that was stored without regard to its zone."""
+    """Corrects the gradebook's time if the due date has moved since grading, or if the time's zone was ignored."""
     assignment, student, stored = submission.name, submission.student_id, submission.timestamp
     folder = course.submitted(assignment, student)
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):  # marks_for flags a bad time
@@ -80,7 +80,7 @@ def time_in(course: Course, folder: Path) -> datetime | None:
 
 
 def doubt_about(error: BadTime, due: datetime | None) -> str:
-    """Empty if only the zone is unknown, and the work is on time in every zone."""
+    """Explains an unreadable time. Returns "" if only the zone is unknown, and the work is on time in every zone."""
     if not isinstance(error, UnknownZone):
         return f"timestamp.txt holds no time. Mend it or remove it. {error}"
     if due is None or error.clock + timedelta(hours=12) <= due:
@@ -91,7 +91,7 @@ def doubt_about(error: BadTime, due: datetime | None) -> str:
 def _first_handed_in(
     course: Course, assignment: str, student: str, latest: datetime, history: dict[str, str]
 ) -> datetime:
-    """The earliest time of the work that is now under submitted/, in any copy or in what grading saw before."""
+    """Returns the earliest time at which the work under submitted/ was handed in, from its copies and `history`."""
     copies = []
     for copy in _copies(course, assignment, student):
         with suppress(OSError, BadTime):  # a copy that cannot be read shows nothing
@@ -121,7 +121,7 @@ def _copies(course: Course, assignment: str, student: str) -> Iterator[Path]:
 
 @lru_cache(maxsize=2)
 def _listing(inbound: Path, _changed: int) -> dict[tuple[str, ...], list[Path]]:
-    """The folders are named STUDENT+ASSIGNMENT+TIME+KEY."""
+    """Groups the exchange's folders, named STUDENT+ASSIGNMENT+TIME+KEY, by student and assignment."""
     copies = defaultdict(list)
     for entry in os.scandir(inbound):
         if entry.is_dir(follow_symlinks=False):
@@ -130,7 +130,7 @@ def _listing(inbound: Path, _changed: int) -> dict[tuple[str, ...], list[Path]]:
 
 
 def _work_in(folder: Path) -> str | None:
-    """A hash that running, saving or renaming a notebook leaves as it is. None if a file cannot be read."""
+    """Hashes the work, ignoring a notebook's name, outputs and metadata. Returns None if a file cannot be read."""
     parts: set[str] = set()
     try:
         for path, content in files_in(folder):

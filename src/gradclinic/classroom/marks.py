@@ -1,4 +1,4 @@
-"""Each student's standing in an assignment: what exports and the report are made from."""
+"""Takes an assignment, and returns each student's status and score, for exports, pages and the report."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,7 +31,7 @@ class Mark:
 
 
 def marks_for(course: Course, assignment: str, only: str | None = None) -> list[Mark]:
-    """One for everyone who is on the roster or has handed in, by id. Also for an assignment that is no lesson."""
+    """Returns a mark for everyone who is on the roster or has handed in, by id. The assignment may be no lesson."""
     submitters = set(course.submitters(assignment, only))
     results = current_results(course, assignment, submitters) if assignment in course.assignments() else None
     with course.gradebook() as gradebook:
@@ -81,6 +81,6 @@ def _mark(
 
 
 def _is_handed_in_anew(course: Course, assignment: str, student: str) -> bool:
-    """All that can be told without a fingerprint."""
+    """Tells from the timestamps whether work was handed in after grading. Used where there is no fingerprint."""
     graded, submitted = course.autograded(assignment, student), course.submitted(assignment, student)
     return graded.is_dir() and submitted.is_dir() and stamp_in(graded) != stamp_in(submitted)

@@ -1,4 +1,4 @@
-"""Makes nbgrader's own commands and Formgrader read time zones. nbgrader has no setting for any of this."""
+"""Patches nbgrader's commands and Formgrader, so that they read time zones. nbgrader has no setting for this."""
 
 from datetime import datetime
 from pathlib import Path
@@ -49,7 +49,7 @@ def _add_assignment_or_refuse(app: Any) -> None:
 
 
 def _autograded_students(formgrader: Any, assignment_id: str) -> set[str]:
-    """nbgrader compares timestamp.txt with the gradebook, which may hold the time of an earlier copy of the work."""
+    """Compares the two timestamp.txt files. nbgrader uses the gradebook, which may hold an earlier copy's time."""
     submission, folders = gradebook_api.SubmittedAssignment, formgrader.coursedir
     with formgrader.gradebook as gradebook:
         entries = gradebook.db.query(submission.student_id).filter(submission.name == assignment_id).all()

@@ -1,4 +1,4 @@
-"""Keeps the gradebook's late penalties up to date, since they depend on manual marks, due dates and extensions."""
+"""Computes late penalties again and stores them in the gradebook, as marks, due dates and extensions can change."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from gradclinic.classroom.scores import penalty_of, submissions_of
 
 
 class UpdatePenalty(NbGraderPreprocessor):
-    """Runs before the feedback reads the gradebook."""
+    """Updates a student's late penalty before the feedback reads the gradebook."""
 
     display_data_priority = List[str]().tag(config=True)  # unused; nbconvert sets it, and warns if it cannot
 
@@ -32,7 +32,7 @@ def apply_late_penalties(course: Course, assignment: str, only: str | None = Non
 
 
 def update_penalty(course: Course, submission: Any) -> None:
-    """Of a SubmittedAssignment. The caller commits, which writes only what has changed."""
+    """Updates the penalty of nbgrader's SubmittedAssignment. The caller commits, which writes only the changes."""
     correct_timestamp(course, submission)
     for notebook in submission.notebooks:
         notebook.late_submission_penalty = penalty_of(course.config, notebook)

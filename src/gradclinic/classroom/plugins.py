@@ -1,4 +1,4 @@
-"""What a course's nbgrader_config.py plugs into nbgrader."""
+"""Takes a course's nbgrader configuration, and adds our steps for handing out, grading, feedback and export."""
 
 import re
 import shutil
@@ -39,7 +39,7 @@ def configure(config: Any) -> None:
 
 
 def copy_feedback_for_renamed_files(notebooks: list[str], **_: str) -> None:
-    """`nbgrader fetch_feedback` asks for a page under the name of the notebook that the student submitted."""
+    """Copies the page to the name of the notebook that was submitted, where `nbgrader fetch_feedback` looks."""
     course = Course.at(Path.cwd())  # converters run in the course's root
     for notebook in (Path(name) for name in notebooks if Path(name).stem in course.assignments()):
         assignment = notebook.stem
@@ -74,7 +74,7 @@ class HandOut(ClearSolutions):
 
 
 class RequireConsent(NbGraderPreprocessor):
-    """nbgrader's own way to run a notebook has no sandbox."""
+    """Refuses to run a notebook in nbgrader's own way, which has no sandbox, unless the instructor allows it."""
 
     def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
         if not Clinic(config=self.config).unconfined:

@@ -1,4 +1,4 @@
-"""Worker processes, each with a sandbox of its own. What a busy machine could have caused is run again, alone."""
+"""Grades submissions in worker processes, and yields the results. An unsure result is run again, alone."""
 
 import atexit
 import gc

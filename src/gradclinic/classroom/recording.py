@@ -25,7 +25,7 @@ from gradclinic.common.templates import render
 def record(
     course: Course, gradebook: Gradebook, assignment: str, student: str, fingerprint: str, findings: Findings
 ) -> Result:
-    """Manual marks and comments stay as they are."""
+    """Stores one submission's results, and returns them as stored. Manual marks and comments stay as they are."""
     earlier = outdate_result(course, assignment, student)  # if this is killed, the submission counts as not graded
     hand_in = hand_in_of(course, assignment, student, earlier)
     if hand_in.doubt:
@@ -58,7 +58,7 @@ def record(
 
 
 def _is_outdated(grade: Any, earlier: Result | None, answers: dict[str, str]) -> bool:
-    """Whether a manual mark belongs to another answer. Saving a mark in Formgrader clears `needs_manual_grade`."""
+    """Tells whether a manual mark belongs to an earlier answer. Formgrader clears `needs_manual_grade` on saving."""
     if grade.manual_score is None or earlier is None:
         return False
     name = answer_to(grade.name.removeprefix("check_")) if grade.name.startswith("check_") else grade.name
@@ -68,7 +68,7 @@ def _is_outdated(grade: Any, earlier: Result | None, answers: dict[str, str]) ->
 
 
 def _enter_scores(submitted: Any, findings: Findings, to_review: list[str]) -> None:
-    """Only a judged check earns points by itself, and only a blank written answer earns 0 by itself."""
+    """Enters the scores of the judged checks, and 0 for blank written answers. The marker enters all others."""
     blank = {name for name, text in findings.sources.items() if not text and name not in findings.doubted}
     passed = dict.fromkeys(blank, False)
     passed |= {f"check_{e.name}": e.state == "passed" for e in findings.exercises if e.name not in findings.doubted}
@@ -81,7 +81,7 @@ def _enter_scores(submitted: Any, findings: Findings, to_review: list[str]) -> N
 
 
 def _graded_notebook(course: Course, assignment: str, findings: Findings) -> NotebookNode:
-    """The assignment's questions with the student's answers. None of the student's outputs or metadata gets in."""
+    """Returns the assignment's questions with the student's answers, without the student's outputs or metadata."""
     notebook: NotebookNode = nbformat.v4.reads(course.release(assignment).read_text(encoding="utf-8"))
     notebook.cells = [
         cell

@@ -1,4 +1,4 @@
-"""A submission's score in its parts. Formgrader, the feedback, the exports and the report all take it from here."""
+"""Takes a submission in the gradebook, and returns its score in parts, for all pages, exports and reports."""
 
 import math
 from collections import defaultdict
@@ -40,7 +40,7 @@ class Score:
 
     @property
     def late(self) -> str:
-        """Such as "late by 1 d 2 h 5 min". Empty when on time."""
+        """Returns text such as "late by 1 d 2 h 5 min", or "" for work that is on time."""
         minutes, seconds = divmod(math.ceil(self.seconds_late), 60)
         parts = {"d": minutes // 1440, "h": minutes // 60 % 24, "min": minutes % 60, "s": 0 if minutes else seconds}
         span = " ".join(f"{count} {unit}" for unit, count in parts.items() if count)
@@ -48,7 +48,7 @@ class Score:
 
 
 def score_of(config: Config, submission: Any) -> Score:
-    """Of a SubmittedAssignment, with the penalty that its marks, due date and extension now give. Stores nothing."""
+    """Scores nbgrader's SubmittedAssignment, with the late penalty that applies now. It stores nothing."""
     earned: dict[str, float] = defaultdict(float)
     most: dict[str, float] = defaultdict(float)
     for grade in (grade for notebook in submission.notebooks for grade in notebook.grades):
@@ -62,7 +62,7 @@ def score_of(config: Config, submission: Any) -> Score:
 
 
 def penalty_of(config: Config, notebook: Any) -> float | None:
-    """Of a SubmittedNotebook, by the rule of nbgrader's AssignLatePenalties, which opens the gradebook for each."""
+    """Returns a SubmittedNotebook's penalty as nbgrader's AssignLatePenalties would, without opening the gradebook."""
     if not has_late_policy(config):
         entered_by_hand: float | None = notebook.late_submission_penalty
         return entered_by_hand
@@ -84,7 +84,7 @@ def has_late_policy(config: Config) -> bool:
 
 
 def submissions_of(gradebook: api.Gradebook, assignment: str, only: str | None = None) -> list[Any]:
-    """With their grades, in three queries. nbgrader's own sums read the whole table of grades for each student."""
+    """Loads submissions with their grades in three queries. nbgrader's sums read all grades for each student."""
     submission: Any = api.SubmittedAssignment
     grades = subqueryload(submission.notebooks).subqueryload(api.SubmittedNotebook.grades)
     entry = gradebook.find_assignment(assignment)
@@ -93,7 +93,7 @@ def submissions_of(gradebook: api.Gradebook, assignment: str, only: str | None =
 
 
 def due_for(submission: Any) -> datetime | None:
-    """With the extension, on which nbgrader fails when there is no due date."""
+    """Returns the due date with the student's extension, or None if there is none. nbgrader fails in that case."""
     return submission.duedate if submission.assignment.duedate else None
 
 

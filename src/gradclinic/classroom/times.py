@@ -1,4 +1,4 @@
-"""Reads a time with its zone. dateutil gets the date and the clock only: it drops PST, and reverses UTC+2."""
+"""Turns text into a time with its zone. dateutil reads only date and clock: it drops PST, and reverses UTC+2."""
 
 import re
 import unicodedata
@@ -69,7 +69,7 @@ class UnknownZone(BadTime):
 
 
 def read_due_date(text: str, utc_by_default: bool = False) -> datetime:
-    """As a person typed it. `utc_by_default` is nbgrader's rule: no zone means UTC, and no time of day 00:00."""
+    """Reads a time that a person typed. With `utc_by_default`, no zone means UTC and no clock 00:00, as in nbgrader."""
     clock, offsets, words = _split(text, needs_clock=not utc_by_default)
     if not (offsets or words or utc_by_default):
         raise BadTime(f"{text!r} has no time zone. Add one, as in {EXAMPLE}.")
@@ -85,7 +85,7 @@ def read_due_date(text: str, utc_by_default: bool = False) -> datetime:
 
 
 def read_timestamp(text: str, home: str = "UTC") -> datetime:
-    """As a program wrote it. No zone means UTC. `home` is the exchange's zone, which settles its own abbreviations."""
+    """Reads a time that a program wrote. No zone means UTC. The zone `home` explains its own abbreviations."""
     clock, offsets, words = _split(text, needs_clock=False)
     if not offsets and (place := _place(home)):
         for local in (clock.replace(tzinfo=place, fold=fold) for fold in (0, 1)):
@@ -95,12 +95,12 @@ def read_timestamp(text: str, home: str = "UTC") -> datetime:
 
 
 def in_utc(time: datetime) -> datetime:
-    """As the gradebook holds times."""
+    """Converts a time to UTC without a zone, which is how the gradebook stores times."""
     return time.astimezone(UTC).replace(tzinfo=None)
 
 
 def _split(text: str, needs_clock: bool) -> tuple[datetime, list[timedelta], list[str]]:
-    """The date and time of day, the offsets, and the words that are no part of a date."""
+    """Splits text into the date and time of day, the offsets, and the words that are no part of a date."""
     rest = re.sub("[−–‑]", "-", unicodedata.normalize("NFKC", text))
     rest = re.sub(r"(?i)\b(12(:00)? )?noon\b", "12:00", rest)
     rest = CLOCK.sub(r"\g<0> ", re.sub(r"[()\[\]]", " ", rest), count=1)
@@ -143,7 +143,7 @@ def _date_and_clock(text: str, rest: str) -> datetime:
 
 
 def _in_zone(text: str, clock: datetime, offsets: list[timedelta], words: list[str]) -> datetime:
-    """A time can name its zone twice, as in "-0500 (EST)". Then the two must agree."""
+    """Adds the zone to a time. If the text names its zone twice, as in "-0500 (EST)", the two must agree."""
     choices = [{offset} for offset in offsets]
     for word in words:
         if word.upper() in MEANINGS:

@@ -1,4 +1,4 @@
-"""The `gradclinic` command. It exits 0 when all is well, 1 for failures, 2 when it could not do its job.
+"""Takes the arguments of `gradclinic`, and exits 0 when all is well, 1 for failures, 2 if it could not do its job.
 
 Commands import what is heavy themselves, so that the light ones answer at once.
 """

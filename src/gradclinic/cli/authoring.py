@@ -1,4 +1,4 @@
-"""`gradclinic build` and `verify`."""
+"""The commands for authors: `gradclinic build` writes lessons' notebooks, and `verify` tests their checks."""
 
 import argparse
 from textwrap import indent

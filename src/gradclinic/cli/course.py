@@ -1,4 +1,4 @@
-"""`gradclinic course init`, `update` and `grade`."""
+"""The commands that make, update and grade a course: `gradclinic course init`, `update` and `grade`."""
 
 import argparse
 import sys

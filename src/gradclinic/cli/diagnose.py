@@ -1,4 +1,4 @@
-"""`gradclinic diagnose`."""
+"""The command `gradclinic diagnose`: takes a training script, runs it, and prints the report."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""`gradclinic hub ...`. Commands import what is heavy, or Linux's alone, themselves."""
+"""The commands under `gradclinic hub`. Each imports for itself what is heavy, or works only on Linux."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""`gradclinic start`, `check`, `status` and `reset`."""
+"""The commands for learners: `gradclinic start`, `check`, `status` and `reset`."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""`gradclinic course roster`, `due`, `import`, `export` and `report`."""
+"""The commands that read and write a course's data: `course roster`, `due`, `import`, `export` and `report`."""
 
 import argparse
 from pathlib import Path
@@ -146,7 +146,7 @@ def _course() -> "Course":
 
 
 def _check_output(path: Path, *suffixes: str) -> None:
-    """A slip must not overwrite the gradebook or a notebook."""
+    """Refuses a path with another suffix, so that a typing error cannot overwrite the gradebook or a notebook."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise ClinicError(f"Will not write to {path}. Give --output a file's name that ends in {suffixes[0]}.")
     if not path.parent.is_dir():

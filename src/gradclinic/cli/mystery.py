@@ -1,4 +1,4 @@
-"""`gradclinic mystery` and `gradclinic course mystery`."""
+"""The commands that write a mystery case: `gradclinic mystery` to a folder, `course mystery` as an assignment."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What the files of commands share: declaring a command, and the types of its options."""
+"""Helpers for the files of commands: one declares a command, and one reads a number within limits."""
 
 import argparse
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def number(low: int, high: int) -> Callable[[str], int]:
 
 
 def declare(commands: Any, run: Command, summary: str) -> argparse.ArgumentParser:
-    """The command has its function's name. Add its options to the parser that is returned."""
+    """Adds a command that is named after the function `run`, and returns its parser, to add options to."""
     parser: argparse.ArgumentParser = commands.add_parser(run.__name__.rstrip("_"), help=summary, description=summary)
     parser.set_defaults(run=run)
     return parser

@@ -1,10 +1,12 @@
+"""Takes a path and text, and writes the whole file or nothing."""
+
 import os
 from contextlib import suppress
 from pathlib import Path
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A crash leaves the old content or the new, never a part of it."""
+    """Replaces the file in one step, so that a crash leaves the old content or the new, never a part of it."""
     draft = path.with_suffix(".draft")
     try:
         with draft.open("w", encoding="utf-8", newline="") as file:

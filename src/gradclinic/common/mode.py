@@ -1,4 +1,4 @@
-"""Who is running the notebook, when it is not a person."""
+"""Reads from the environment whether the grader or the build is running this notebook, rather than a person."""
 
 import os
 
@@ -8,10 +8,10 @@ SIMULATE = "GRADCLINIC_SIMULATE"  # chooses the simulated device, even where the
 
 
 def grading() -> bool:
-    """Nobody will look at panels, and results are not the learner's progress."""
+    """Tells whether a grader is running. Then nobody sees panels, and results are not the learner's progress."""
     return bool(os.environ.get(GRADING))
 
 
 def building() -> bool:
-    """The outputs will be read on a git host, so panels draw static pictures."""
+    """Tells whether a build is running. Then panels draw static pictures, which a git host can show."""
     return bool(os.environ.get(BUILDING))

@@ -1,4 +1,4 @@
-"""Reads a notebook's cells without any Jupyter package."""
+"""Takes a notebook's file, and returns its cells. It needs no Jupyter package."""
 
 import json
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ UNGRADED_TAGS = frozenset({"teaching", "panel", "payoff", "help"})
 
 
 def answer_to(exercise: str) -> str:
-    """The name that an exercise judges. Several can judge one, as "Trainer-fault1" and "Trainer-fault2" do."""
+    """Returns the name of the answer that an exercise judges: "Trainer" for "Trainer-fault1" and "Trainer-fault2"."""
     return exercise.rpartition("/")[2].partition("-")[0]
 
 
@@ -35,7 +35,7 @@ class Notebook:
     about: dict[str, Any]  # the notebook's "gradclinic" metadata
 
     def exercises(self) -> list[str]:
-        """Those that a check cell judges, in order."""
+        """Returns the names of the exercises that have a check cell, in order."""
         checked = (cell.grade_id.removeprefix("check_") for cell in self.cells if cell.grade_id.startswith("check_"))
         return [name for name in checked if self.answer_cell(answer_to(name))]
 

@@ -1,4 +1,4 @@
-"""The learner's progress: one small file beside their notebooks. Trouble with it never stops a lesson."""
+"""Reads and writes the learner's progress, in one file beside their notebooks. An error never stops a lesson."""
 
 import time
 from collections.abc import Callable
@@ -20,7 +20,7 @@ SIGNS: dict[str, str] = {"passed": "✔", "failed": "✘", "not-attempted": "○
 
 
 def states(folder: Path, exercises: list[str]) -> dict[str, State]:
-    """The latest result of each exercise."""
+    """Returns the latest result of each exercise."""
     records: Records = {}
     with suppress(OSError, ValueError, NewerFormat):
         records = _read(folder / FILE_NAME)

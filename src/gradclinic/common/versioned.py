@@ -1,4 +1,4 @@
-"""Stored JSON with a version number: older versions are migrated as they are read, and newer ones are refused."""
+"""Reads and writes JSON with a version number. It migrates older versions, and refuses newer ones."""
 
 import json
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Format:
         return {"version": self.version, **fields}
 
     def migrated(self, stored: Any, name: object) -> Fields:
-        """Today's fields, without the version. Raises ValueError if it has none."""
+        """Returns the fields in the current format, without the version. Raises ValueError if there is no version."""
         version = stored.get("version") if isinstance(stored, dict) else None
         if not isinstance(version, int) or version < 1:
             raise ValueError("it has no version")

@@ -1,4 +1,4 @@
-"""The CPU, and a second device: CUDA or MPS when present, otherwise a simulated one."""
+"""Gives the devices that checks run on: the CPU, and CUDA or MPS when present, otherwise a simulated one."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def reported_gpu() -> str:
 
 
 def second_device() -> Device:
-    """A GPU only if it computes now: torch also reports one whose driver cannot start, or that has failed since."""
+    """Returns a GPU if it computes now, or else the simulated device. torch also reports GPUs that do not work."""
     if os.environ.get(SIMULATE) or not (kind := reported_gpu()):
         return SIMULATED
     place = torch.device(kind, 0)

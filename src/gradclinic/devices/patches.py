@@ -1,4 +1,4 @@
-"""What a TorchFunctionMode cannot see of the simulated device: files, generators, checkpoints, TorchScript."""
+"""Patches torch where a TorchFunctionMode cannot simulate the device: files, generators, checkpoints, TorchScript."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ _users = 0
 
 @contextmanager
 def applied() -> Iterator[None]:
-    """The patches are global, so they last until the last thread leaves."""
+    """Applies the patches. They are global, so they stay until the last thread leaves this block."""
     global _users
     with _lock:
         if not _users:
@@ -39,7 +39,7 @@ def applied() -> Iterator[None]:
 
 
 def _keeping_device(call: Callable[..., Any]) -> Callable[..., Any]:
-    """The operations inside TorchScript are not seen, so its results go where its inputs are."""
+    """Wraps a TorchScript call, whose operations we cannot see, so that its results go to its inputs' device."""
 
     def scripted(function: Any, /, *arguments: Any, **options: Any) -> Any:
         result = call(function, *arguments, **options)
@@ -54,7 +54,7 @@ def _keeping_device(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _real_metadata(tensor: torch.Tensor) -> dict[str, Any]:
-    """A checkpoint reads a saved tensor's device once inside an operation, where the mode is off, and once outside."""
+    """Reads the real device, so that a checkpoint sees the same one inside an operation and outside it."""
     with torch._C.DisableTorchFunction():
         return checkpoint._default_meta_extractor(tensor)
 

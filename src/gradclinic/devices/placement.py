@@ -1,4 +1,4 @@
-"""Which tensors are on the simulated device. The mark is on the storage, so views share it."""
+"""Marks a tensor as being on the simulated device, and reads that mark. It is on the storage, so views share it."""
 
 from typing import Any
 

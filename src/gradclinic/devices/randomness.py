@@ -1,4 +1,4 @@
-"""Random numbers on the simulated device: as on a GPU, equal seeds do not give the CPU's numbers."""
+"""Draws random numbers for the simulated device. As on a GPU, the same seed does not give the CPU's numbers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

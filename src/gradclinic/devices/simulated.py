@@ -1,4 +1,4 @@
-"""A second device for machines without a GPU: CPU kernels under a GPU's rules of placement.
+"""Simulates a second device: takes each torch operation, applies a GPU's rules of placement, and runs it on the CPU.
 
 docs/devices.md lists the rules and their limits.
 """
@@ -131,7 +131,7 @@ def _move(name: str, tensor: Tensor, *args: Any, copy: bool = False, **kwargs: A
 
 
 def _refuse_mixing(name: str, args: Any, inputs: list[Tensor]) -> None:
-    """Some inputs are on the device and some on the CPU: raises unless a GPU allows that."""
+    """Raises for an operation with inputs on both the device and the CPU, unless a GPU allows that."""
     if name in MAY_MIX or name in ("tensor", "as_tensor", "new_tensor", "expand_as", "view_as", "reshape_as"):
         return
     if name in ("__getitem__", "__setitem__"):
@@ -150,13 +150,13 @@ def _refuse_mixing(name: str, args: Any, inputs: list[Tensor]) -> None:
 
 
 def _copy_across(gradients: tuple[Tensor | None, ...], _: Any) -> tuple[Tensor | None, ...]:
-    """Backward crosses devices too, so the two sides must not share a gradient's storage."""
+    """Copies gradients that cross between devices, so that the two sides do not share a storage."""
     with torch._C.DisableTorchFunction():
         return tuple(None if gradient is None else gradient.clone() for gradient in gradients)
 
 
 def _placed_copy(gradient: Tensor | None) -> Tensor | None:
-    """A copy, because autograd may hand the same gradient on to a tensor on the CPU."""
+    """Puts a copy of the gradient on the device, because autograd may also give the original to a CPU tensor."""
     with torch._C.DisableTorchFunction():
         return None if gradient is None else place(gradient.clone())
 

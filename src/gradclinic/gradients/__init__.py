@@ -1,1 +1,1 @@
-"""What a backward pass left behind: each parameter's gradient, and the graph that led to it."""
+"""Reads what a backward pass left behind: each parameter's gradient, and the autograd graph."""

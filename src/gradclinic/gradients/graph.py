@@ -1,4 +1,4 @@
-"""The autograd graph between a program's named tensors and its parameters.
+"""Takes a program's named tensors and its parameters, and returns the autograd graph between them.
 
 The operations between two names are folded into one edge: a real graph has hundreds of nodes.
 """
@@ -32,7 +32,7 @@ class Graph:
 
 
 def trace_graph(held: Mapping[str, Tensor], named: Mapping[str, Sequence[Any]], is_cut: Callable[[Any], bool]) -> Graph:
-    """`named` has every value that each name took. The first without a history for which `is_cut` holds is marked."""
+    """Builds the graph from every value that each name took. Marks the first without history that `is_cut` accepts."""
     # What backward meets, by name: a leaf by its id, and any other tensor by its grad_fn.
     names: dict[Any, str] = {id(t): _layer(name) for name, t in held.items() if isinstance(t, nn.Parameter)}
     layers = list(dict.fromkeys(names.values()))
@@ -71,7 +71,7 @@ def _describe(name: str, value: Any, is_cut: Callable[[Any], bool]) -> Node:
 
 
 def _sources(tensor: Tensor, names: Mapping[Any, str]) -> Iterator[str]:
-    """The names that backward meets first when it sets out from `tensor`."""
+    """Yields the names that a backward pass from `tensor` reaches first."""
     waiting: list[Any] = [tensor.grad_fn] if tensor.grad_fn else []
     seen = set(waiting)
     while waiting:

@@ -1,4 +1,4 @@
-"""Sorts each tensor that a model should learn by the gradient that it received."""
+"""Takes a model's tensors, and returns the state of each one's gradient: flowing, zero, None and so on."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ class Reading:
 
 
 def held_tensors(models: Mapping[str, nn.Module]) -> Iterator[tuple[str, Tensor]]:
-    """The parameters, and the tensors kept as plain attributes that look as if they should be."""
+    """Yields the parameters, and the plain attributes that require a gradient, and so may be meant as parameters."""
     for label, model in models.items():
         for path, module in model.named_modules(prefix=label if len(models) > 1 else ""):
             strays = [(k, v) for k, v in vars(module).items() if isinstance(v, Tensor) and v.requires_grad]

@@ -1,4 +1,4 @@
-"""Follows a program's local variables by name, so that the program needs no extra line to be drawn."""
+"""Takes names of variables, and records their values while a program runs. The program needs no change for this."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from gradclinic.devices.placement import tensors_in
 
 
 class Watcher:
-    """Names are local variables, or their attributes such as "actor.std"."""
+    """Records the values of local variables, or of their attributes, such as `actor.std`."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.values: dict[str, list[Any]] = {name: [] for name in names}  # every value that a name took

@@ -1,1 +1,1 @@
-"""One course's JupyterHub on one Linux server."""
+"""Sets up and runs a JupyterHub for one course, on one Linux server."""

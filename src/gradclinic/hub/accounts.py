@@ -1,4 +1,4 @@
-"""Unix accounts and their passwords, through the system's own tools."""
+"""Creates and deletes a hub's Unix accounts, and sets their passwords, with the system's own tools."""
 
 import csv
 import os
@@ -22,7 +22,7 @@ def system(*command: str | Path, text: str = "", tolerate: int = 0) -> None:
 
 
 def exists(hub: Hub, account: str) -> bool:
-    """An account of that name with another home is somebody else's, and is never touched."""
+    """Tells whether the account exists. Raises if it has another home, since it is then somebody else's."""
     try:
         home = Path(pwd.getpwnam(account).pw_dir)
     except KeyError:
@@ -35,7 +35,7 @@ def exists(hub: Hub, account: str) -> bool:
 
 
 def create(hub: Hub, account: str) -> None:
-    """Without a login shell, so that the password opens the Hub and no shell over SSH."""
+    """Creates an account without a login shell, so that its password opens the Hub but no shell over SSH."""
     system("useradd", "--user-group", "--no-create-home", "-d", hub.homes / account, "-s", "/bin/false", account)
 
 
@@ -46,13 +46,13 @@ def hand_over(folder: Path, account: str, mode: int) -> None:
 
 
 def delete(hub: Hub, account: str) -> None:
-    """The files go to root, or the next account to get this number would own them."""
+    """Deletes an account, and gives its files to root. Else the next account with this number would own them."""
     system("userdel", account)
     hand_over(hub.homes / account, "root", 0o700)
 
 
 def password_hashes() -> dict[str, str]:
-    """Of the accounts that have a password."""
+    """Returns the password's hash for each account that has one."""
     rows = (line.split(":") for line in Path("/etc/shadow").read_text().splitlines())
     return {row[0]: row[1] for row in rows if len(row) > 1 and row[1].startswith("$")}
 

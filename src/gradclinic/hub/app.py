@@ -1,4 +1,4 @@
-"""JupyterHub, made to end what it has started when its own start fails or is interrupted. By itself it leaves them."""
+"""Runs JupyterHub. If its start fails or is interrupted, this ends its child processes and prints the cause."""
 
 import logging
 import signal
@@ -21,14 +21,14 @@ class JupyterHub(app.JupyterHub):  # the log shows this name
         self.has_started = True
 
     def note_cause(self, record: logging.LogRecord) -> bool:
-        """A filter that passes everything. JupyterHub logs the cause, and then exits without it."""
+        """Remembers the last error in the log, as JupyterHub exits without it. As a log filter, it passes all."""
         if record.levelno >= logging.ERROR and not self.has_started:
             error = record.exc_info[1] if record.exc_info else None
             self.cause = ": ".join(filter(None, [record.getMessage(), describe(error) if error else ""]))
         return True
 
     def interrupt(self, number: int, frame: FrameType | None) -> None:
-        """Until the Hub runs, and handles the signals itself."""
+        """Handles Ctrl-C and SIGTERM until the Hub runs, and handles them itself."""
         self.cause = "It was interrupted"
         sys.exit(2)
 

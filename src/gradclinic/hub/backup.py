@@ -1,4 +1,4 @@
-"""One archive with the course, the homes, the exchange, the settings and the passwords' hashes."""
+"""Writes a course and its hub (homes, exchange, settings, password hashes) to one archive, and restores them."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""Applies an instructor's changes to a hub's settings, and refuses what would be unsafe."""
+"""Takes an instructor's options, and returns the hub's new settings. It refuses those that would be unsafe."""
 
 import hashlib
 import ipaddress
@@ -21,7 +21,7 @@ ROLE_OPTIONS: dict[str, Role] = {
 
 @dataclass(frozen=True)
 class Changes:
-    """None leaves a setting as it is."""
+    """The options of `gradclinic hub setup`. None leaves a setting as it is."""
 
     roster: Path | None
     encoding: str | None

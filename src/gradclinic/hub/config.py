@@ -1,4 +1,4 @@
-"""JupyterHub's configuration, from a hub's settings."""
+"""Turns a hub's settings into JupyterHub's configuration."""
 
 import os
 import resource
@@ -114,7 +114,7 @@ def _environment(who: str) -> dict[str, str]:
 
 
 class RosterAuthenticator(PAMAuthenticator):
-    """PAM checks the password of the account that stands for a name on the roster."""
+    """Takes a name on the roster, and lets PAM check the password of that person's Unix account."""
 
     settings = Instance(Settings).tag(config=True)
 

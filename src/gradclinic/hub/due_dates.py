@@ -22,7 +22,7 @@ SECONDS = 5  # it looks again and again, because any program may change the grad
 
 
 def publish(coursedir: Any) -> None:
-    """Of the released assignments only, since everyone can read the file."""
+    """Writes the due dates to the exchange. Everyone can read the file, so it has only released assignments."""
     exchange = Hub(Path(coursedir.root)).exchange
     released = {path.name for path in (exchange / coursedir.course_id / "outbound").glob("*")}
     with Gradebook(coursedir.db_url, coursedir.course_id) as gradebook:

@@ -1,4 +1,4 @@
-"""nbgrader's exchange, for a course with a hub."""
+"""Makes nbgrader release assignments to a hub's exchange folder, and collect submissions from it."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from gradclinic.hub.state import Hub
 
 
 def use_hub(config: Any) -> None:
-    """A copy of the course without its hub, say on a laptop, stays an ordinary course."""
+    """Points nbgrader at the hub's exchange. A copy of the course without its hub stays an ordinary course."""
     hub = Hub(Path(config.CourseDirectory.root))
     if hub.folder.is_dir():
         config.Exchange.root = str(hub.exchange)
@@ -19,7 +19,7 @@ def use_hub(config: Any) -> None:
 
 
 class Collect(ExchangeCollect):
-    """nbgrader's own choice among the submissions, made from the copies that `receive` vouches for."""
+    """Collects as nbgrader does, but from the checked copies that `receive` has made."""
 
     def init_src(self) -> None:
         for refusal in receive(self.coursedir):
@@ -34,4 +34,4 @@ class Collect(ExchangeCollect):
 
 class Release(ExchangeReleaseAssignment):
     def ensure_root(self) -> None:
-        """nbgrader would make the exchange writable by all, and a student could then swap the course's folder."""
+        """Does nothing. nbgrader would make the exchange writable by all, and a student could replace folders."""

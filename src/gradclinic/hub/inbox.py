@@ -62,7 +62,7 @@ def _take(entry: Path, students: dict[int | None, str], received: Path, key: str
 
 
 def _copy_own_files(entry: Path, copy: Path, uid: int) -> tuple[float, list[str]]:
-    """Works on open descriptors, so that a file cannot become a link between the look and the copy."""
+    """Copies the files that `uid` owns. It uses open descriptors, so a file cannot become a link after its check."""
     changed, count, size, left_out = 0.0, 0, 0, []
     for folder, folders, names, descriptor in os.fwalk(entry):
         if (count := count + len(folders) + len(names)) > MAX_FILES:

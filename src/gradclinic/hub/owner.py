@@ -1,4 +1,4 @@
-"""Opens the course as its owner. Staff can edit its nbgrader_config.py, so root must never run that file for them."""
+"""Runs a job as the course's owner, and returns its result. Root must not run nbgrader_config.py: staff can edit it."""
 
 import json
 import os
@@ -43,7 +43,7 @@ def _describe() -> dict[str, Any]:
 
 
 def _prepare(roster: str | None, name: str, encoding: str | None) -> dict[str, Any]:
-    """`roster` is the file's content in hexadecimal, because the owner may have no right to read the file."""
+    """Links the course to the hub, and enrols the roster. That comes in hexadecimal, as its file may be private."""
     import tempfile
 
     from gradclinic.classroom.course import CONFIG, Course
@@ -67,7 +67,7 @@ def _receive() -> list[str]:
 
 
 def _copy_gradebook(to: str) -> None:
-    """SQLite's own copy is whole even while somebody is marking."""
+    """Copies the gradebook with SQLite's backup, which gives a whole copy even while somebody is marking."""
     import sqlite3
     from contextlib import closing
 

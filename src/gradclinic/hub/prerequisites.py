@@ -1,4 +1,4 @@
-"""What a hub needs, and the remedy for each thing that is missing."""
+"""Checks the machine for what a hub needs, and yields a sentence with the remedy for each thing that is missing."""
 
 import fcntl
 import os
@@ -20,12 +20,12 @@ ELSEWHERE = "Install Python and gradclinic outside any home, such as in /opt/gra
 
 
 def search_path() -> str:
-    """`sudo` drops the environment's own folder from PATH."""
+    """Returns PATH with the Python environment's own folder, which `sudo` drops."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", ""), accounts.TOOLS_PATH])
 
 
 def missing(hub: Hub | None) -> Iterator[str]:
-    """What stops a hub from being set up."""
+    """Yields each problem that stops a hub from being set up."""
     if not (find_spec("jupyterhub") and find_spec("jupyterhub_idle_culler")):
         yield "JupyterHub is not installed. In the checkout, run `pip install '.[hub]'`."
     if not shutil.which(PROXY, path=search_path()):
@@ -47,7 +47,7 @@ def missing(hub: Hub | None) -> Iterator[str]:
 
 
 def missing_for_grading() -> Iterator[str]:
-    """A hub runs without this, but does not grade."""
+    """Yields each problem that stops grading. A hub still runs with these."""
     if not (program := shutil.which("bwrap", path=search_path())):
         yield "Grading needs bubblewrap. Run `apt install bubblewrap`."
     elif os.geteuid() == 0 and not _others_can(program, "--unshare-all", "--ro-bind", "/", "/", "true"):

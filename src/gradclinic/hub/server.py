@@ -1,4 +1,4 @@
-"""The Jupyter server that the Hub starts for each person, and for Formgrader. It runs as that account."""
+"""Starts the Jupyter server of one person, or of Formgrader. The Hub runs this as that Unix account."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""Brings the machine into line with a hub's settings. It can be stopped, and run again."""
+"""Takes a hub's settings, and makes its folders, accounts and files. It can be stopped, and run again."""
 
 import re
 import shutil
@@ -21,7 +21,7 @@ class RosterFile:
 
 
 def changes(hub: Hub, settings: Settings, roster: RosterFile | None) -> Iterator[str]:
-    """What `apply` will do."""
+    """Yields a sentence for each change that `apply` will make."""
     before = hub.load() if hub.settings_file.exists() else None
     if not (hub.course / "nbgrader_config.py").exists():
         yield f"Make the course {hub.course}, with one assignment for each lesson."
@@ -98,7 +98,7 @@ def _write_files(hub: Hub) -> None:
 
 
 def _quoted(word: str) -> str:
-    """As one word of a systemd unit, in which % and $ would be expanded."""
+    """Quotes one word for a systemd unit, in which % and $ would be expanded."""
     return '"{}"'.format(word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("$", "$$"))
 
 

@@ -1,4 +1,4 @@
-"""Where a hub keeps things, and its settings. For the course /srv/ml101, all of it is in /srv/ml101-hub."""
+"""Takes a course's folder, and gives its hub's paths and settings. For /srv/ml101, they are in /srv/ml101-hub."""
 
 import hashlib
 import os
@@ -33,11 +33,11 @@ class Settings:
 
     @property
     def grader(self) -> str:
-        """The account that owns the course and runs Formgrader."""
+        """Returns the account that owns the course and runs Formgrader."""
         return f"{self.tag}-grader"
 
     def account(self, person: str) -> str:
-        """Never the id itself, which could be `root`, too long, or no legal name at all."""
+        """Returns a person's Unix account. It is not their id, which could be `root`, too long, or not legal."""
         letters = re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", login(person)))
         return f"{self.tag}-{letters[:16]}-{hashlib.sha256(login(person).encode()).hexdigest()[:6]}"
 
@@ -57,7 +57,7 @@ class Settings:
 
 
 def login(person: str) -> str:
-    """JupyterHub's name for a person."""
+    """Returns JupyterHub's name for a person."""
     return unicodedata.normalize("NFC", person.strip().lower())
 
 
@@ -82,7 +82,7 @@ class Hub:
         return read_settings(self.settings_file)
 
     def save(self, settings: Settings) -> None:
-        """The roster is in it, so only root and the grader may read it."""
+        """Writes the settings. They include the roster, so only root and the grader may read the file."""
         previous = os.umask(0o027)
         try:
             FORMAT.write(self.settings_file, asdict(settings))

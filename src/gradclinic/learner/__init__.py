@@ -1,1 +1,1 @@
-"""The learner's folder of notebooks, and opening JupyterLab on it."""
+"""Makes the learner's folder of notebooks, and opens JupyterLab in it."""

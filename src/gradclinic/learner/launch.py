@@ -1,4 +1,4 @@
-"""Opens JupyterLab for self-paced work: no classroom menus, and nothing that asks the network."""
+"""Opens JupyterLab in a folder, for self-study: it has no classroom menus, and does not use the network."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The learner's own folder of notebooks. Nothing in it is ever overwritten."""
+"""Finds the learner's own folder, and copies the lessons into it. Nothing in it is ever overwritten."""
 
 import os
 import time

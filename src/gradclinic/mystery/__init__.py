@@ -1,1 +1,1 @@
-"""Mystery cases: whole training programs with faults that nobody announces."""
+"""Generates mystery cases: whole training programs with hidden faults."""

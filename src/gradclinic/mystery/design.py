@@ -1,4 +1,4 @@
-"""A sound program, a statement of what it computes, and the faults that could be put into it."""
+"""Holds a correct program, what it should compute and its possible faults. Returns the program with chosen faults."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -48,12 +48,12 @@ class Design:
         return start, start + len(fault.sound)
 
     def lines(self, fault: Fault) -> set[int]:
-        """Of the sound program, from 0."""
+        """Returns the numbers, from 0, of the correct program's lines that this fault changes."""
         start, end = self.span(fault)
         return set(range(self.source.count("\n", 0, start), self.source.count("\n", 0, end - 1) + 1))
 
     def lines_among(self, fault: Fault, faults: list[Fault]) -> list[int]:
-        """Of the program that has all of `faults`, from 1: where this one is, and where else it shows."""
+        """Returns the lines, from 1, where this fault is or shows, in the program that has all of `faults`."""
         earlier = [other for other in faults if self.span(other) < self.span(fault)]
         start = self.span(fault)[0] + sum(len(other.faulty) - len(other.sound) for other in earlier)
         source = self.with_faults(faults)

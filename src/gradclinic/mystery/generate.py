@@ -1,4 +1,4 @@
-"""Draws a case from a seed, and proves it before it is handed out."""
+"""Takes a seed and options, and returns a case. It first tests that the program learns, and that each fault shows."""
 
 import hashlib
 import statistics
@@ -86,7 +86,7 @@ def generate(seed: str, options: Options) -> Case:
 
 
 def _choose(dice: Random, design: Design, count: int, options: Options, lessons: dict[str, str]) -> list[Fault] | None:
-    """Of different kinds, and on different lines."""
+    """Draws `count` faults of different kinds and on different lines. Returns None if they do not fit."""
     offered = [
         f for f in design.faults if f.kind in lessons and lessons[f.kind] in (options.lessons or lessons.values())
     ]
@@ -129,7 +129,7 @@ def learns(design: Design) -> bool:
 
 
 def problems_in(source: str) -> list[Finding]:
-    """What `diagnose` says of a few updates, on the device on which every fault shows."""
+    """Returns the problems that `diagnose` finds in a few updates on the simulated device, where all faults show."""
     train = defined(source)["train"]
     with Isolation(0, SIMULATED).turn() as device, diagnose(show=False) as report:
         list(islice(train(device), 5))
@@ -137,7 +137,7 @@ def problems_in(source: str) -> list[Finding]:
 
 
 def _evidence(design: Design, faults: list[Fault], seed: int) -> Evidence | None:
-    """None unless every mixture of the faults runs, and can be told from every other."""
+    """Records the numbers of each mixture of the faults. Returns None if one does not run, or two look alike."""
     inputs, numbers = _inputs(design, seed), []
     for mixture in range(2 ** len(faults)):
         trainer = defined(design.with_faults(f for n, f in enumerate(faults) if mixture >> n & 1))["Trainer"]
@@ -151,7 +151,7 @@ def _evidence(design: Design, faults: list[Fault], seed: int) -> Evidence | None
 
 
 def _inputs(design: Design, seed: int) -> Record:
-    """Batches from the sound program, and weights near those that made them, so that PPO's ratio is not 1."""
+    """Returns batches from the correct program, and slightly changed weights, so that PPO's ratio is not 1."""
     program = defined(design.source)
     with Isolation(0).turn() as device:
         torch.default_generator.manual_seed(seed)

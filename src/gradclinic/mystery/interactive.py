@@ -1,4 +1,4 @@
-"""What a case's notebook and the capstone lesson call."""
+"""Mystery, deal() and debrief(): from a notebook, they check a case, write a new one, and explain its faults."""
 
 import secrets
 from collections.abc import Callable
@@ -52,7 +52,7 @@ def deal(family: str | None = None, faults: int | None = None) -> None:
 
 
 def leaning(folder: Path) -> dict[str, float]:
-    """Up to nine times as likely."""
+    """Returns a weight from 1 to 9 for each lesson. It is higher where the learner's checks failed more often."""
     return {lesson.number: 1 + 2 * min(4, progress.failures(folder, lesson.exercises())) for lesson in built_lessons()}
 
 

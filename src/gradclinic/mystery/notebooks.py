@@ -1,4 +1,4 @@
-"""A case as notebooks, and its answer key."""
+"""Turns a case into the learner's notebook, the solution and the answer key."""
 
 import difflib
 from pathlib import Path
@@ -98,7 +98,7 @@ case = Mystery("""
 
 
 def answer_key(case: Case, lessons_folder: str | None = None) -> str:
-    """With a folder, the lessons' names are links into it."""
+    """Returns Markdown that explains each fault. With `lessons_folder`, the lessons' names are links into it."""
     parts, lessons = [KEY_TITLE], lessons_by_kind()
     for number, fault in enumerate(case.faults, 1):
         lesson = lessons[fault.kind]
@@ -116,7 +116,7 @@ def answer_key(case: Case, lessons_folder: str | None = None) -> str:
 
 
 def write_case(case: Case, notebooks: Path, solutions: Path, lessons_folder: str | None = None) -> Path:
-    """Never over a notebook that somebody has worked in."""
+    """Writes both notebooks, and returns the learner's path. It refuses to overwrite one that has been changed."""
     starter, solution = (compose(case, case.name, worked) for worked in (False, True))
     solution.cells.append(new_markdown_cell(answer_key(case, lessons_folder), id="answer-key"))
     texts = {notebooks / f"{case.name}.ipynb": starter, solutions / f"{case.name}.ipynb": solution}

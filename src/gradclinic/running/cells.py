@@ -1,4 +1,4 @@
-"""Runs a notebook's code as plain Python."""
+"""Takes a notebook's code, and runs it as plain Python in a namespace."""
 
 import hashlib
 import linecache
@@ -17,7 +17,7 @@ def new_namespace() -> Namespace:
 
 
 def compile_cell(source: str) -> CodeType:
-    """Keeps the source where tracebacks and `inspect` look for it."""
+    """Compiles a cell, and keeps its source where tracebacks and `inspect` look for it."""
     name = f"<cell {hashlib.sha256(source.encode(errors='replace')).hexdigest()[:12]}>"
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     return compile(source, name, "exec", dont_inherit=True)
@@ -32,7 +32,7 @@ def run_cell(source: str, namespace: Namespace) -> None:
 
 
 def definitions(path: Path) -> Namespace:
-    """What a built notebook defines: its code without the teaching, the panels and the checks."""
+    """Runs a built notebook without its teaching, panel and check cells, and returns the names that it defines."""
     namespace = new_namespace()
     for cell in read_notebook(path).cells:
         if cell.kind == "code" and not cell.tags & UNGRADED_TAGS and not cell.nbgrader.get("grade"):

@@ -22,7 +22,7 @@ class Ending:
 
 @contextmanager
 def guarded(seconds: float, watcher: AbstractContextManager[object] | None = None) -> Iterator[Ending]:
-    """Only Ctrl-C gets out. `watcher` sees the failure, and is not interrupted while it starts or ends."""
+    """Catches every error but Ctrl-C. `watcher` sees the error, and is not interrupted while it starts or ends."""
     ending = Ending()
     try:
         with watcher or nullcontext() as ending.report, time_limit(seconds):

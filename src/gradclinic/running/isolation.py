@@ -17,7 +17,7 @@ _TURN = threading.RLock()
 
 
 class Isolation:
-    """Its own random streams on one device, which go on from one `turn` to the next."""
+    """Has its own random generators on one device. They continue from one `turn` to the next."""
 
     def __init__(self, seed: int, device: Device = CPU) -> None:
         self._seed, self._device = seed, device

@@ -12,7 +12,7 @@ TICK = 0.25
 
 
 class Interrupted(BaseException):
-    """Not an Exception, so that a learner's `except Exception` does not swallow it."""
+    """Stops a block that runs too long. It is no Exception, so that a learner's `except Exception` misses it."""
 
 
 @contextmanager

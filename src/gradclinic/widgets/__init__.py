@@ -1,1 +1,1 @@
-"""Panels for notebooks. They do nothing while grading, and draw static pictures in a build."""
+"""Shows panels, plots and training curves in notebooks. A build gets static pictures, and grading gets nothing."""

@@ -1,4 +1,4 @@
-"""A mystery case's panel: the gradients and the learning curve of the learner's current code."""
+"""Takes the learner's code for a mystery case, and shows a panel with its gradients and its learning curve."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""What every panel has: a choice of device and seed, and a place for text and pictures."""
+"""Makes the widgets that every panel has: a choice of device and seed, and a place for text and pictures."""
 
 import ipywidgets as widgets
 

@@ -1,4 +1,4 @@
-"""Training curves: one plot for each measure, one line for each run."""
+"""Turns the histories of training runs into a figure: one plot for each measure, one line for each run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Matplotlib figures as SVG that takes the theme's text colour, or as PNG for a git host."""
+"""Turns a Matplotlib figure into SVG that takes the theme's text colour, or into PNG for a git host."""
 
 import io
 import re
@@ -29,7 +29,7 @@ _drawing = threading.Lock()  # rcParams are global, and training curves are draw
 
 
 def canvas(width: float, height: float) -> Figure:
-    """A figure whose size, like its fonts', is in CSS pixels."""
+    """Returns a figure whose size and font sizes are in CSS pixels."""
     return Figure(figsize=(width / 72, height / 72), dpi=72)
 
 
@@ -54,7 +54,7 @@ def _save(draw: Callable[[], Figure], **options: object) -> tuple[bytes, float]:
 
 
 def sheet(width: float, height: float, title: str) -> Axes:
-    """Blank axes in pixels, y downwards. Drawing on these costs a fraction of what ticks and layout do."""
+    """Returns blank axes in pixels, with y downwards. They are much quicker to draw than axes with ticks."""
     axes = canvas(width, height).add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()
     axes.text(2, 14, title, weight="bold", size=13)

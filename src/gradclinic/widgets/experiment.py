@@ -1,4 +1,4 @@
-"""One run of a lesson's program, and what it left behind."""
+"""Runs a lesson's program once, and returns its output, its error, its gradients and its autograd graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Experiment:
     tensors: Sequence[str]
 
     def run(self, source: str, device: Device, seed: int) -> Outcome:
-        """An error is part of the outcome: the gradients and the graph are shown as far as they got."""
+        """Runs `source`. After an error, the outcome has the gradients and the graph as far as they got."""
         watcher = Watcher(self.tensors)
         printed: list[str] = []
         with Isolation(seed, device).turn() as place:

@@ -1,4 +1,4 @@
-"""Each parameter's gradient. The states differ in shape and in words, never in colour alone."""
+"""Plots each parameter's gradient as a bar. The states differ in shape and in words, never in colour alone."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The autograd graph: parameters on the left, the program's tensors from top to bottom on the right."""
+"""Plots an autograd graph: parameters on the left, the program's tensors from top to bottom on the right."""
 
 from collections.abc import Collection
 from typing import Any, cast
@@ -36,7 +36,7 @@ def plot_graph(graph: Graph, reached: Collection[str]) -> Figure:
 
 
 def _lay_out(graph: Graph) -> tuple[dict[str, float], float]:
-    """Each layer stands beside the first tensor that it feeds; layers that feed none come last."""
+    """Returns each node's height, and the total. A layer stands beside the first tensor that it feeds, or last."""
     layers = [node.name for node in graph.nodes if node.kind == "parameter"]
     heights: dict[str, float] = {}
     y = free = float(TOP)  # the next free height in the right and in the left column
@@ -56,7 +56,7 @@ def _lay_out(graph: Graph) -> tuple[dict[str, float], float]:
 
 
 def _route(source: str, target: str, tensors: list[str], heights: dict[str, float]) -> Path:
-    """From the target back to its source, as backward goes. No route crosses a box."""
+    """Returns an arrow's path from the target back to its source, as backward goes. It crosses no box."""
     start, end = heights[target], heights[source]
     if source not in tensors:
         return Path([(TENSOR_X, start), (LAYER_X + LAYER_WIDTH + 1, end)])

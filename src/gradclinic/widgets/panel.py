@@ -1,4 +1,4 @@
-"""The Explore panel: switches that edit the broken program, and what running it then shows."""
+"""Takes a broken program and switches that edit it, and shows the Explore panel with the result of running it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
@@ -109,7 +109,7 @@ def _trainings(program: Program, train: str, chosen: Sequence[Switch]) -> Mappin
 
 
 def _show_static(experiment: Experiment, switches: Sequence[Switch], train: str | None, steps: int) -> None:
-    """Before and after the fixes; on the second device as well, where the fault depends on the device."""
+    """Shows pictures before and after the fixes. It uses the second device too, if the fault depends on the device."""
     program = experiment.program
     fixes: list[Switch] = []
     for switch in switches:

@@ -1,4 +1,4 @@
-"""A lesson's broken program as text, which switches edit and the panel then runs."""
+"""Turns a lesson's functions and classes into source text, which switches edit and the panel runs."""
 
 import ast
 import difflib
@@ -45,7 +45,7 @@ class Program:
         return [" ⋮" if line.startswith("@@") else line for line in list(diff)[3:]]
 
     def clash(self, *switches: Switch) -> bool:
-        """Whether they rewrite the same text, so that they cannot be on together."""
+        """Tells whether the switches edit the same text, so that they cannot be on together."""
         return any(first[1] > second[0] for first, second in pairwise(self._spans(switches)))
 
     def define(self, source: str, printed: list[str]) -> Namespace:
@@ -79,7 +79,7 @@ def _function_in(definition: Callable[..., Any]) -> Any:
 
 
 def _source_of(definition: Callable[..., Any]) -> str:
-    """inspect.getsource cannot find a class that was defined in a notebook, but its methods know their cell."""
+    """Finds a definition's source through its methods. inspect.getsource cannot find a notebook's classes."""
     lines = linecache.getlines(_function_in(definition).__code__.co_filename)
     for node in reversed(ast.parse("".join(lines)).body):
         if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and node.name == definition.__name__:

@@ -1,4 +1,4 @@
-"""Several training runs side by side, one step at a time, each on its own random streams."""
+"""Runs a training function one step at a time, with its own random generators, and keeps its history and replay."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -65,7 +65,7 @@ def as_gif(frames: list[Image.Image]) -> bytes:
 
 
 def as_strip(frames: list[Image.Image], count: int = 5) -> bytes:
-    """Evenly spaced frames in one PNG."""
+    """Returns one PNG with evenly spaced frames side by side."""
     width, height = frames[0].size
     strip = Image.new("RGB", ((width + 6) * count, height), "white")
     for index in range(count):

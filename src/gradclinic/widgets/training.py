@@ -1,4 +1,4 @@
-"""A Train button with live curves, a Stop button and a replay."""
+"""Takes training functions, and shows a Train button with live curves, a Stop button and a replay."""
 
 import threading
 import time

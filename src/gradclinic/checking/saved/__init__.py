@@ -1,1 +1,1 @@
-"""Checks the answers in a saved notebook. `gradclinic check` and the class grader both come here."""
+"""Takes a saved notebook, and returns a verdict for each exercise. `gradclinic check` and the grader use it."""

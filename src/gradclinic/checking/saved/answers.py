@@ -1,4 +1,4 @@
-"""The first try: an exercise's answer, with the statements that it needs and no others.
+"""Takes a notebook, and returns each exercise's answer with only the statements that it needs, for the first try.
 
 Cells' metadata and order hardly matter this way, and scratch work does not run.
 """
@@ -48,14 +48,14 @@ class Submission:
         self._theirs = [found for number, cell in enumerate(notebook.cells, 1) for found in self._read(cell, number)]
 
     def statements(self) -> list[Statement]:
-        """The notebook's and the assignment's."""
+        """Returns the statements of the notebook, followed by those of the assignment."""
         return [found.statement for found in self._theirs + self._given]
 
     def defines(self, name: str) -> bool:
         return any(name in f.statement.binds and f.statement.kind in ("definition", "broken") for f in self._theirs)
 
     def versions(self, name: str) -> list[Answer]:
-        """The likeliest first. Cells are run in any order, so a version that passes counts wherever it stands."""
+        """Returns the versions of an answer, likeliest first. Any may count, as cells can be run in any order."""
         if name not in self._versions:
             self._versions[name] = self._find_versions(name)
         return self._versions[name]
@@ -79,7 +79,7 @@ class Submission:
         return len(self._candidates(name, self.checks_of(name)))
 
     def checks_of(self, name: str) -> dict[int, str]:
-        """The cells that check this exercise, and the name that each one passes."""
+        """Returns the numbers of the cells that check this exercise, each with the name that it passes to `check`."""
         call = re.compile(
             rf"""(?m)^[^#\n]*?\bcheck\(\s*["'](?:\d+/{name}|{name}-\w+)["']\s*,?\s*([^\W\d]\w*(?=\s*[,)]))?"""
         )
@@ -118,7 +118,7 @@ class Submission:
             yield from (Located(s, number, in_text=True) for s in statements_in(code) if s.kind != "other")
 
     def _candidates(self, name: str, checks: dict[int, str]) -> list[Located]:
-        """An edited definition beats a copy of the starter. Among equals, the one that the last check saw."""
+        """Ranks the definitions of `name`: edited ones first, and among equals the one that the last check saw."""
         candidates = [found for found in self._theirs if name in found.statement.binds]
         for cell, passed in checks.items():
             if passed != name:

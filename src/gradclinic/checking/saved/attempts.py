@@ -1,4 +1,4 @@
-"""Decides each exercise of a notebook: a quick first try, then a second with its cells in order."""
+"""Takes a notebook, and returns each exercise's outcome: from a quick first try, or else from running all cells."""
 
 import re
 from collections.abc import Callable
@@ -35,9 +35,10 @@ def attempt_all(
     apart: bool = False,
     starters: dict[tuple[str, ...], Verdict] | None = None,
 ) -> dict[str, Outcome]:
-    """`warn` is told of the cells that fail in a second try. With `apart`, no two answers share a process.
+    """Returns each exercise's outcome. `warn` is called for each cell that fails in a second try.
 
-    `starters` keeps the verdicts on untouched answers, which are the same in every notebook.
+    With `apart`, no two answers share a process. `starters` keeps the verdicts on untouched answers, which are
+    the same in every notebook.
     """
     outcomes: dict[str, Outcome] = {}
     try:
@@ -123,8 +124,8 @@ def _decide(
     verdicts = [found for second in tries for found in second.verdicts.get(name, [])]
     troubles = [trouble for second in tries for trouble in second.troubles]
     missing, own = Missing(submission, surroundings, troubles), answer_to(name)
-    causes = [missing.behind(found.message) for found in verdicts]
-    causes += [missing.behind(trouble.message) for trouble in in_order.could_replace.get(name, [])]
+    causes = [missing.cause_of(found.message) for found in verdicts]
+    causes += [missing.cause_of(trouble.message) for trouble in in_order.could_replace.get(name, [])]
     causes += [missing.change_of(answer.uses | ({own} if first.verdict.mistake in NOT_JUDGED else set()))]
     doubt = next(filter(None, causes), "" if verdicts else missing.name(own))
     if undefined := UNDEFINED.search(verdict.message):

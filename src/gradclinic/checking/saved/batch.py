@@ -1,4 +1,4 @@
-"""`gradclinic check`: a notebook's code runs in a child process, with the user's own rights and files."""
+"""Takes a notebook's path, and yields its verdicts for `gradclinic check`. Its code runs with the user's rights."""
 
 import multiprocessing
 import os
@@ -60,7 +60,7 @@ def run(path: Path, planned: Plan, seconds: float, warn: Callable[[str], None]) 
 
 
 def _outline(evidence: Evidence, notebook: Notebook) -> Notebook:
-    """A mystery case carries its starter and the names of its checks. Only the notebook has its imports."""
+    """Builds a mystery case's assignment from its stored starter and checks, and from the notebook's imports."""
     imports = [cell for cell in notebook.cells if cell.kind == "code" and "import torch" in cell.source][:1]
     imports = [cell for cell in imports if f"class {ANSWER}" not in cell.source]
     answer = Cell("code", evidence.starter, frozenset(), {"solution": True, "grade_id": ANSWER})

@@ -1,4 +1,4 @@
-"""Tells the failures that may be the machine's or the grader's from those that are the answer's."""
+"""Takes a failure, and says whether the machine or the grader may have caused it, rather than the answer."""
 
 import re
 from collections.abc import Iterator, Set
@@ -27,7 +27,7 @@ NOT_IN_MODULE = re.compile(r"(?:cannot import name '\w+' from|AttributeError: mo
 
 
 def needs_retry(verdict: Verdict) -> bool:
-    """Whether load, a kill from outside or a failing GPU could have decided it."""
+    """Tells whether a busy machine, a kill from outside or a failing GPU could have caused this verdict."""
     if verdict.note or verdict.state == "passed":
         return bool(verdict.note)
     stopped = verdict.mistake == "too-slow" or verdict.message == ENDED
@@ -36,7 +36,7 @@ def needs_retry(verdict: Verdict) -> bool:
 
 
 class Missing:
-    """What a second try lacked: each failure that comes from it has a cause, in words."""
+    """Explains in words the failures that come from something that a second try lacked, such as a package."""
 
     def __init__(self, submission: Submission, surroundings: Surroundings, troubles: list[Trouble]) -> None:
         files = [PurePosixPath(file) for file in surroundings.files if file.endswith(".py")]
@@ -45,11 +45,11 @@ class Missing:
         self._unset = dict(self._never_loaded(submission))
         self._stale: dict[str, str] = {}
         for trouble in troubles:
-            if cause := self.behind(trouble.message):
+            if cause := self.cause_of(trouble.message):
                 self._unset |= dict.fromkeys(trouble.unset, cause)
                 self._stale |= dict.fromkeys(trouble.stale, cause)
 
-    def behind(self, message: str) -> str:
+    def cause_of(self, message: str) -> str:
         if undefined := UNDEFINED.search(message):
             return self.name(undefined[1])
         for pattern, cause in MISSING.items():
@@ -66,7 +66,7 @@ class Missing:
         return next((self._stale[name] for name in sorted(names) if name in self._stale), "")
 
     def _never_loaded(self, submission: Submission) -> Iterator[tuple[str, str]]:
-        """A guarded import and `%store` fail without an error."""
+        """Yields each name that an import under `try`, or `%store`, left unset without an error, with the cause."""
         for name, package in sorted({pair for statement in submission.statements() for pair in statement.imports}):
             if package not in {*self._modules, "__main__"} and not find_spec(package):
                 yield name, NO_PACKAGE.format(package)

@@ -1,4 +1,4 @@
-"""The process that runs a notebook's code for a Session. It has the probes, and no judge."""
+"""The child process: takes a Session's requests, runs the notebook's code and the probes, and sends the results."""
 
 import base64
 import json
@@ -37,7 +37,7 @@ class Interpreter:
         self._announce_run = announce_run
 
     def begin(self, probes: str, seed: int, seconds: float, files: dict[str, str] | None, folder: str) -> str:
-        """With `files`, cells run under IPython, in `folder`. Returns what went wrong."""
+        """Starts a new namespace, and returns an error or "". With `files`, cells run under IPython in `folder`."""
         self._seed, self._seconds, self._silent = seed, seconds, Silent()
         vars(gradclinic).update(dict.fromkeys(ONLY_SHOW, self._silent), check=self._silent.check)
         self._probes = sys.modules["probes"] = ModuleType("probes")
@@ -58,7 +58,7 @@ class Interpreter:
         return ""
 
     def run(self, sources: list[str]) -> list[Failure]:
-        """Returns what failed."""
+        """Runs each source, and returns the failures."""
         troubles = []
         for source in sources:
             self._announce_run()
@@ -66,7 +66,7 @@ class Interpreter:
         return troubles
 
     def observe(self, name: str, cases: str, checked: bool = False) -> list[dict[str, Any]] | None:
-        """Runs what the notebook calls `name`, or with `checked` the next other thing that it passed to `check`."""
+        """Probes the notebook's `name`. With `checked`, probes the next other object that was passed to `check`."""
 
         def probe(*arguments: Any) -> Any:
             self._announce_run()
@@ -87,7 +87,7 @@ class Interpreter:
 
 
 class Silent:
-    """Stands in for the lesson's panels, hints and checks, which nobody will look at."""
+    """Replaces the lesson's panels, hints and checks. It shows nothing, and remembers what was passed to `check`."""
 
     def __init__(self) -> None:
         self.checked: dict[str, list[Any]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Judges what a Session's process observed. No code of the notebook runs here."""
+"""Takes what a Session's process observed, and returns a verdict. No code of the notebook runs here."""
 
 import hashlib
 import re
@@ -32,7 +32,7 @@ class Judge:
         return cls(lesson.number, exercises, (lesson.autograder / "probes.py").read_text(encoding="utf-8"), seed)
 
     def verdict(self, session: Session, name: str, checked: bool = False) -> Verdict | None:
-        """On the answer as the session has it now, or None if it has none."""
+        """Judges the answer as it now stands in the session. Returns None if the session has no such answer."""
         if name not in self._drawn:
             cases = draw_cases(self._exercises[name], self.seed)
             self._drawn[name] = cases, wire.encode(cases).decode()
@@ -62,7 +62,7 @@ def _fit(message: str) -> str:
 
 
 def _observations(reply: bytes) -> list[Observation]:
-    """The CPU's, then the second device's unless the CPU's is a failure already."""
+    """Decodes and validates a reply. It must cover the CPU, and also the second device unless the CPU failed."""
     try:
         observations = [Observation(**fields) for fields in wire.decode(reply)]
         devices = " ".join(seen.device for seen in observations)

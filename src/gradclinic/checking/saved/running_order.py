@@ -1,4 +1,4 @@
-"""The second try: a notebook's cells in order, without the lesson's own teaching, panel, payoff and check cells."""
+"""Takes a notebook, and returns the steps of a second try: its cells in order, without the lesson's ungraded ones."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ class Step:
 
 
 def could_differ(submission: Submission) -> bool:
-    """Whether running the cells in order could give anything that the first try does not."""
+    """Tells whether running the cells in order could give another result than the first try."""
     given = {statement.meaning for cell in _code(submission.release) for statement in _statements(cell)}
     cells = _code(submission.notebook)
     own = [statement for cell in cells for statement in _statements(cell) if statement.meaning not in given]
@@ -32,7 +32,7 @@ def could_differ(submission: Submission) -> bool:
 
 
 def running_orders(submission: Submission, names: Sequence[str]) -> Iterator[list[Step]]:
-    """From top to bottom, and then as the kernel last ran them, if the saved numbers say that this was different."""
+    """Yields the steps from top to bottom, and then in the order in which the kernel ran them, if that differs."""
     steps = _steps(submission, names)
     yield steps
     counts = {number: cell.count for number, cell in enumerate(submission.notebook.cells, 1) if cell.count}
@@ -64,7 +64,10 @@ def _steps(submission: Submission, names: Sequence[str]) -> list[Step]:
 
 
 def _needed(running: list[Statement], others: list[Statement], in_time: bool = False) -> list[Statement]:
-    """Those of `others` that make a name which `running` uses and does not make; with `in_time`, not before its use."""
+    """Returns the statements of `others` that define a name which `running` uses but does not define.
+
+    With `in_time`, a definition in `running` counts only if it comes before the name's first use.
+    """
     bound: set[str] = set()
     used: set[str] = set()
     for statement in running:

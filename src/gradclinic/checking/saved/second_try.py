@@ -1,4 +1,4 @@
-"""Runs a notebook's cells one after another, and judges its answers on the way."""
+"""Runs a notebook's cells one after another, and returns the verdicts that its answers get on the way."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ ANY_NAME = re.compile(r"%run\b|import\s*\*")
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What lies beside the notebook in the second try."""
+    """The files and folders that the notebook finds around it in the second try."""
 
     files: dict[str, str] = field(default_factory=dict)  # in base64, by path
     folder: str = "."  # the notebook's
@@ -96,7 +96,7 @@ class SecondTry:
                 break
 
     def _resume(self) -> None:
-        """After a process was lost, a new one repeats the cells that ran."""
+        """Starts a new process if the old one has ended, and runs the earlier cells again in it."""
         session, judge, beside = self._session, self._judge, self._surroundings
         if not session.is_open:
             session.begin(

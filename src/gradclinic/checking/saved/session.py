@@ -1,4 +1,4 @@
-"""Asks another process to run a notebook's code, and trusts nothing that comes back. See interpreter.py."""
+"""Sends a notebook's code to another process (interpreter.py), and returns its replies, which are not trusted."""
 
 import json
 import socket
@@ -48,7 +48,7 @@ class Session:
         return self._channel is not None
 
     def begin(self, **terms: Any) -> None:
-        """A new namespace, in the process that is open or else in a new one."""
+        """Starts a new namespace in the open process, or in a new process if none is open."""
         was_open = self.is_open
         self._channel = self._channel or self._process.enter_context(self._connect())
         try:
@@ -71,7 +71,7 @@ class Session:
             raise NoReply(*NOT_A_RESULT) from None
 
     def ask(self, runs: int, **request: Any) -> bytes:
-        """The process sends an empty line before each of its `runs`, and the wait then starts again."""
+        """Sends a request, and returns the reply. An empty line before each of its `runs` restarts the timeout."""
         return self._exchange(_line(**request), runs, self.patience)
 
     def close(self) -> None:

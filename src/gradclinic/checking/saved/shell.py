@@ -1,6 +1,6 @@
-"""Runs cells under IPython, as a kernel would, except that a failed statement does not end its cell.
+"""Runs a cell under IPython, and returns its failures. Unlike in a kernel, the cell goes on after an error.
 
-It may have worked for the student: it could need the network, a GPU, or a package that is not here.
+A failed statement may have worked for the student: it could need the network, a GPU, or a missing package.
 """
 
 import dis
@@ -41,7 +41,7 @@ def start_shell(main: ModuleType, seed: int, seconds: float) -> Callable[[str], 
 
 
 class InstalledFirst:
-    """A file beside the notebook never shadows an installed package, whatever the notebook does to sys.path."""
+    """Finds installed packages before files beside the notebook, whatever the notebook does to sys.path."""
 
     def __init__(self) -> None:
         self._installed = [entry for entry in sys.path if os.path.abspath(entry) != os.getcwd()]
@@ -78,7 +78,7 @@ class Shell(InteractiveShell):
         return False
 
     def _set_by(self, code: CodeType) -> Iterator[str]:
-        """The global names that this code would have set or changed; "*" if only running it could tell."""
+        """Yields the global names that this code would have set or changed, and "*" if it could be any name."""
         steps = list(dis.get_instructions(code))
         yield from (step.argval for step in steps if step.opname in ("STORE_NAME", "STORE_GLOBAL"))
         owners = [owner.argval for owner, step in pairwise(steps) if step.opname == "STORE_ATTR"]

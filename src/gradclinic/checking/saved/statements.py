@@ -1,4 +1,4 @@
-"""A cell as its top-level statements, each with the global names that it binds and uses. Nothing is run."""
+"""Splits a cell into top-level statements, each with the global names that it defines and uses. Nothing is run."""
 
 import ast
 import dis
@@ -31,7 +31,7 @@ class Statement:
 
 @lru_cache(maxsize=256)  # most cells are the same in every submission
 def statements_in(source: str) -> tuple[Statement, ...]:
-    """A syntax error costs only the block that it is in."""
+    """Returns the cell's statements. After a syntax error, only the block with the error is marked as broken."""
     with warnings.catch_warnings(action="ignore"):
         tidied = textwrap.dedent(without_magics(source.replace("\xa0", " ").replace("\ufeff", "")))
         for attempt in (source, tidied):
@@ -45,7 +45,7 @@ def statements_in(source: str) -> tuple[Statement, ...]:
 
 @lru_cache(maxsize=256)
 def is_python(source: str) -> bool:
-    """Whether `statements_in` has all of it: no magic was dropped, and nothing is broken."""
+    """Tells whether the cell is plain, valid Python: it has no IPython magic and no syntax error."""
     try:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(source)

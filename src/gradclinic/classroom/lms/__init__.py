@@ -1,1 +1,1 @@
-"""In and out: rosters and bulk downloads, exported grades and the class report."""
+"""Reads rosters and bulk downloads from Canvas or Moodle (an LMS), and writes grades and the class report."""

@@ -1,4 +1,4 @@
-"""Unpacks a bulk download into submitted/. What it replaces is kept."""
+"""Takes the zip of a bulk download, and unpacks it into submitted/. Submissions that it replaces are kept."""
 
 import lzma
 import re
@@ -41,7 +41,7 @@ class Outcome:
 
 
 def import_download(course: Course, assignment: str, path: Path, asked: dict[str, str] | None = None) -> Outcome:
-    """`asked` gives students' ids by the numbers in the files' names."""
+    """Unpacks the zip at `path`. `asked` maps a number in a file's name to the id of the student who sent it."""
     students, outcome = load_students(course), Outcome()
     if not students:
         raise ClinicError("The course has no students to match the files to. Run `gradclinic course roster` first.")
@@ -140,14 +140,14 @@ def _read(archive: zipfile.ZipFile, uploads: list[Upload], assignment: str) -> F
 
 
 def _portable(name: str) -> str:
-    """A name that every file system takes as one plain file or folder."""
+    """Returns a name that every file system accepts for one plain file or folder."""
     name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", name).rstrip(". ") or "_"
     name = re.sub(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", "_", name)
     return name.encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
 
 
 def _free_path(parts: list[str], files: Files) -> PurePosixPath:
-    """Never timestamp.txt: with that file, students would set their own time of submission."""
+    """Returns an unused path. It is never timestamp.txt, with which students could set their time of submission."""
     taken = [f"{name}/".casefold() for name in (*BOOKKEEPING, *files)]
     path, numbers = PurePosixPath(*parts), count(2)
     while any(name.startswith(own := f"{path}/".casefold()) or own.startswith(name) for name in taken):
@@ -178,7 +178,7 @@ def _hand_in(course: Course, assignment: str, student: str, files: Files, outcom
 
 
 def _holds(folder: Path, files: Files) -> bool:
-    """A timestamp.txt that the instructor has added makes no difference, and so it stays."""
+    """Tells whether the folder already has these files. A timestamp.txt that the instructor added is ignored."""
     present = {PurePosixPath(path.relative_to(folder).as_posix()) for path in folder.rglob("*") if path.is_file()}
     added = [name for name in present - set(files) if str(name) not in BOOKKEEPING]
     if not present >= set(files) or any(not {*LITTER, ".ipynb_checkpoints"} & set(name.parts) for name in added):

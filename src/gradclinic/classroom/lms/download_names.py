@@ -1,4 +1,4 @@
-"""Reads the names in a Canvas or Moodle bulk download."""
+"""Takes a file's name in a Canvas or Moodle bulk download, and returns who sent it and what they called it."""
 
 import re
 from dataclasses import dataclass
@@ -28,11 +28,11 @@ class Label:
 
 
 class Unmatched(Exception):
-    """Says why."""
+    """A file cannot be given to a student. The message says why."""
 
 
 def read_label(parts: list[str]) -> Label:
-    """Folders around the download, as when it was unpacked and packed again, are passed over."""
+    """Reads the parts of one path. It skips outer folders, which appear when a download is packed again."""
     for depth, part in enumerate(parts):
         if (match := MOODLE.fullmatch(part)) and (path := tuple(filter(None, [match["file"], *parts[depth + 1 :]]))):
             return Label(Sender("Moodle", match["name"], match["user"]), path)

@@ -1,4 +1,4 @@
-"""Marks as CSV: plain, or for Canvas's or Moodle's gradebook import. Where there is no mark, the cell is empty."""
+"""Writes a markbook as CSV: plain, or for import into Canvas or Moodle. Where there is no mark, the cell is empty."""
 
 import csv
 import io
@@ -44,7 +44,7 @@ def plain_rows(book: Markbook) -> Iterator[Row]:
 
 
 def canvas_rows(book: Markbook) -> Iterator[Row]:
-    """Canvas finds these columns by their places."""
+    """Yields the rows for Canvas, which finds the first columns by their position."""
     yield ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", *(sheet.assignment for sheet in book.sheets)]
     yield ["Points Possible", "", "", "", "", *(sheet.max_score for sheet in book.sheets)]
     for student_id, scores in _scores(book).items():
@@ -61,7 +61,7 @@ def moodle_rows(book: Markbook) -> Iterator[Row]:
 
 
 def moodle_advice(book: Markbook) -> str:
-    """Moodle finds every row's user by one column, and stops at a user that it cannot find."""
+    """Names a column that identifies everyone. Moodle uses only one, and stops at a user that it cannot find."""
     keys = [_moodle_keys(student) for student in book.students.values()]
     for index, column in enumerate(MOODLE_KEYS):
         if len({row[index].casefold() for row in keys} - {""}) == len(keys):
@@ -114,7 +114,7 @@ def _scores(book: Markbook) -> dict[str, Row]:
 
 
 def _cell(value: str | float | None) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    """Formats one cell. A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, str):
         return FORMULA_START.sub(r"\1'", re.sub(r"[\x00-\x1f\x7f]+", " ", value))
     return "" if value is None else str(round(float(value), 6))

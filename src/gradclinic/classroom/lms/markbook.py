@@ -1,4 +1,4 @@
-"""The marks of chosen assignments, with what an export or a report shows beside them."""
+"""Takes a course and names of assignments, and returns their marks and students, for an export or a report."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -28,18 +28,18 @@ class Markbook:
         return sum(mark.status == status for sheet in self.sheets for mark in sheet.marks)
 
     def notes(self) -> list[str]:
-        """What could not be verified, and for how many scores."""
+        """Returns a sentence for each thing that could not be verified, with the number of scores that it affects."""
         counts = Counter(mark.note for sheet in self.sheets for mark in sheet.marks if mark.note)
         return [f"{note} Scores that this applies to: {count}." for note, count in counts.items()]
 
     def handed_in(self) -> "Markbook":
-        """Without the assignments that nobody has handed in yet, unless those are all."""
+        """Leaves out the assignments that nobody has handed in yet, unless none would remain."""
         begun = [sheet for sheet in self.sheets if any(mark.status != "missing" for mark in sheet.marks)]
         return Markbook(begun or self.sheets, self.students)
 
 
 def assignments_named(course: Course, names: Sequence[str]) -> list[str]:
-    """Takes any assignment of the gradebook, or a lesson's number. No names means all."""
+    """Turns assignments' names, or lessons' numbers, into the gradebook's names. Without names, returns all."""
     with course.gradebook() as gradebook:
         known = sorted(assignment.name for assignment in gradebook.assignments)
     chosen = [name if name in known else course.find_assignment(name) for name in names]

@@ -1,4 +1,4 @@
-"""Finds the student behind each name in a bulk download. An exact match wins, and a doubtful one is not made."""
+"""Takes the names in a bulk download and the roster, and returns each name's student. It makes no doubtful match."""
 
 import re
 import unicodedata
@@ -32,7 +32,7 @@ class Match:
 def match_all(
     senders: Collection[Sender], students: Collection[Student], asked: dict[str, str]
 ) -> tuple[dict[Sender, Match], dict[Sender, str]]:
-    """Those who were found, and why the others were not. `asked` gives students' ids by senders' numbers."""
+    """Returns the matches, and the reason for each sender without one. `asked` maps senders' numbers to ids."""
     matcher, doubts = _Matcher(students, senders), {}
     claims: dict[str, dict[Sender, Match]] = defaultdict(dict)
     for sender in senders:
@@ -54,7 +54,7 @@ def match_all(
 
 
 class _Names:
-    """The roster's names in one order."""
+    """An index of the roster's names, with either the given name or the family name first."""
 
     def __init__(self, names: Iterable[tuple[Student, str]]) -> None:
         self.owners: dict[tuple[Fit, str], dict[Student, str]] = defaultdict(dict)
@@ -117,13 +117,13 @@ def _only(students: list[Student]) -> Student:
 
 
 def _keys(name: str) -> list[tuple[Fit, str]]:
-    """Moodle takes some punctuation out of a name, and writes a space for an underscore."""
+    """Returns a name's search keys, strictest first. Moodle drops some punctuation, and writes _ as a space."""
     text = re.sub(r"""[&<>"`|':\\/,]""", "", unicodedata.normalize("NFKC", name).lower()).replace("_", " ")
     letters = _letters(name)
     return [(Fit.TEXT, " ".join(text.split())), (Fit.LETTERS, letters), (Fit.UNACCENTED, ACCENTED.sub(r"\1", letters))]
 
 
 def _letters(name: str) -> str:
-    """With every accent and vowel sign, and without case, spaces and punctuation."""
+    """Removes case, spaces and punctuation from a name, and keeps every accent and vowel sign."""
     decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
     return "".join(char for char in decomposed if unicodedata.category(char)[0] in "LMN")

@@ -1,4 +1,4 @@
-"""Turns a class list (nbgrader's columns, or a Canvas or Moodle export) into students. All of it, or none."""
+"""Turns a class list (nbgrader's columns, or a Canvas or Moodle export) into students. One bad row stops it all."""
 
 import re
 import unicodedata
@@ -61,12 +61,12 @@ def enrol(course: Course, path: Path, encoding: str | None = None) -> Enrolment:
     listed = {student.id for student in roster.students.values()}
     absent = {key: student for key, student in known.items() if key not in listed}
     # Under a second id, a student's marks would be split between the two.
-    owners = {mark: student for student in absent.values() for mark in _marks_of(student)}
+    owners = {key: student for student in absent.values() for key in _keys_of(student)}
     owners |= {("id", student.id.lstrip("0")): student for student in absent.values() if student.id.isdecimal()}
     owners |= {("email", student.email.casefold()): student for student in absent.values() if student.id_from}
     for number, student in roster.students.items():
-        marks = [*_marks_of(student), ("id", student.id.lstrip("0")), ("email", student.email.casefold())]
-        if student.id not in known and (twin := next((owners[mark] for mark in marks if mark in owners), None)):
+        keys = [*_keys_of(student), ("id", student.id.lstrip("0")), ("email", student.email.casefold())]
+        if student.id not in known and (twin := next((owners[key] for key in keys if key in owners), None)):
             problem = f"{student.id!r} seems to be {twin.id!r}, who is in the course already. Use that id in the file."
             raise _BadRow(problem).at(path, number)
 
@@ -82,7 +82,7 @@ def enrol(course: Course, path: Path, encoding: str | None = None) -> Enrolment:
 
 
 def _under_known_ids(roster: Roster, known: dict[str, Student]) -> Roster:
-    """Students keep their ids when an ID number is filled in or left out in a later list from Moodle."""
+    """Gives students their earlier ids, where a later list from Moodle fills in or leaves out an ID number."""
     listed = {student.id for student in roster.students.values()}
     by_email = defaultdict(list)
     for student in known.values():
@@ -105,7 +105,7 @@ def read_roster(path: Path, encoding: str | None = None) -> Roster:
     column = table.header[fields.index(login)]
     notes = [f"The ids are from the column {column!r}.", *filter(None, [table.note])]
     students: dict[int, Student] = {}
-    rows_by_mark: dict[tuple[str, str], int] = {}
+    rows_by_key: dict[tuple[str, str], int] = {}
     for number, cells in table.rows:
         if _fields(cells[: len(fields)]) == fields:  # the header again, where two lists were joined
             continue
@@ -119,8 +119,8 @@ def read_roster(path: Path, encoding: str | None = None) -> Roster:
                     notes.append(f"Row {number} is left out as Canvas's test student.")
                 continue
             students[number] = _student(entry, login, column)
-            for kind, value in _marks_of(students[number]):
-                if (first := rows_by_mark.setdefault((kind, value), number)) != number:
+            for kind, value in _keys_of(students[number]):
+                if (first := rows_by_key.setdefault((kind, value), number)) != number:
                     raise _BadRow(f"the {kind} {value!r} is also in row {first}. Remove or correct one of the two.")
         except _BadRow as problem:
             raise problem.at(path, number) from None
@@ -151,7 +151,7 @@ def _login_field(path: Path, table: Table, fields: list[str]) -> str:
 
 
 def _is_remark(cells: list[str]) -> bool:
-    """A comment, or a line that counts the students."""
+    """Tells whether a row is a comment, or a count of the students."""
     first, *others = filter(None, cells)
     counting = r"(grand )?(total|count)[\d :]*(students)?[\d :]*|\d+ (students|rows|records)"
     is_count = re.fullmatch(counting, first, re.IGNORECASE) and not any(map(str.isalpha, "".join(others)))
@@ -178,7 +178,7 @@ def _unwrapped(cell: str) -> str:
 
 
 def _is_canvas_extra(entry: Entry) -> bool:
-    """The rows of posting policies and of points possible, and the test student, whose name may be translated."""
+    """Recognises Canvas's rows for posting policies and points possible, and its test student under any name."""
     name = letters_of(entry.get("name", "") + entry.get("last_name", "") + entry.get("first_name", ""))
     made_up_login = re.fullmatch(r"[0-9a-f]{40}", entry.get("sis_login_id", "")) and "sis_user_id" not in entry
     return not entry or name in ("pointspossible", "studenttest", "teststudent") or bool(made_up_login)
@@ -218,7 +218,7 @@ def _names(entry: Entry) -> tuple[str, str]:
     return first.strip(), last.strip()
 
 
-def _marks_of(student: Student) -> list[tuple[str, str]]:
-    """What no two students can share. Ids that differ only in case would share a folder on macOS and Windows."""
+def _keys_of(student: Student) -> list[tuple[str, str]]:
+    """Returns the values that no two students can share. Ids ignore case, as folders do on macOS and Windows."""
     numbers = [(label, value) for field, label in UNIQUE.items() if (value := getattr(student, field))]
     return [("id", student.id.casefold()), *numbers]

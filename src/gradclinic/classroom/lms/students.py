@@ -1,4 +1,4 @@
-"""Who is in the course: nbgrader's gradebook, and roster.json for what only Canvas and Moodle need."""
+"""Loads and saves a course's students: in the gradebook, and in roster.json for what only Canvas and Moodle need."""
 
 import unicodedata
 from dataclasses import asdict, dataclass, field, replace
@@ -32,7 +32,7 @@ class Student:
         return f"{self.first_name} {self.last_name}".strip()
 
     def updated_by(self, newer: "Student") -> "Student":
-        """A blank erases nothing."""
+        """Returns a copy with the values of `newer`. A blank value erases nothing."""
         return replace(self, **{name: value for name, value in asdict(newer).items() if value})
 
 
@@ -64,7 +64,7 @@ def save_students(course: Course, students: list[Student]) -> None:
 
 
 def letters_of(text: str) -> str:
-    """What is left of a header without its case, marks, spaces and punctuation. Too coarse to tell people apart."""
+    """Removes case, accents, spaces and punctuation from a header. This is too coarse for people's names."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
 
 

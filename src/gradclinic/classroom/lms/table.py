@@ -1,4 +1,4 @@
-"""Reads a table as people save it: CSV in any usual encoding and separator, or xlsx, with titles above the header."""
+"""Takes a CSV or xlsx file, and returns its header and rows. It finds the encoding, the separator and the header."""
 
 import codecs
 import csv
@@ -53,7 +53,7 @@ def read_table(path: Path, score: HeaderScore, encoding: str | None = None) -> T
 
 
 def _table(path: Path, rows: Iterator[Row], note: str = "") -> Table:
-    """A row without a letter or digit, such as a rule of dashes, counts as blank."""
+    """Makes a table of the rows that are not blank. A row without a letter or digit counts as blank."""
     filled = list(islice((row for row in rows if any(map(str.isalnum, "".join(row[1])))), MAX_ROWS + 2))
     if len(filled) > MAX_ROWS + 1:
         raise ClinicError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
@@ -89,7 +89,7 @@ def _oddities(text: str) -> int:
 
 
 def _csv_rows(path: Path, text: str, score: HeaderScore) -> Iterator[Row]:
-    """From the header on."""
+    """Finds the likeliest header and separator, and yields the rows from the header on."""
     lines = io.StringIO(text, newline=None).readlines()
     starts = [(start, separator) for start in range(min(len(lines), HEADER_WITHIN)) for separator in SEPARATORS]
 
@@ -151,7 +151,7 @@ def _from_sheet(path: Path, sheet: Any, score: HeaderScore) -> Table:
 
 
 def _shown(cell: Any) -> str:
-    """The number 7 in the format 000 is the id 007."""
+    """Returns a cell's text as a spreadsheet shows it: the number 7 in the format 000 is the id 007."""
     value = cell.value
     if type(value) in (int, float) and abs(value) < 1e15 and value == int(value):
         return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)

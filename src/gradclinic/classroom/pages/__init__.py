@@ -1,1 +1,1 @@
-"""What people read in a browser: the feedback page, and what is added to Formgrader's pages."""
+"""Turns marks into what people read in a browser: the feedback page, and additions to Formgrader's pages."""

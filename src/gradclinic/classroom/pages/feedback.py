@@ -1,4 +1,4 @@
-"""A lesson's feedback page: no scripts, and nothing to fetch."""
+"""Turns a graded notebook into the student's feedback page. The page has no scripts and fetches nothing."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ LENIENT = TEMPLATES.overlay(undefined=Undefined)  # most fields of a notebook's 
 
 
 class FeedbackExporter(HTMLExporter):
-    """An assignment that is no lesson, and a course that names its own template, get nbconvert's page."""
+    """Writes our page for a lesson. Other assignments, and courses with their own template, get nbconvert's page."""
 
     def from_notebook_node(self, nb: NotebookNode, resources: Any = None, **options: Any) -> Any:
         converter: Any = self.parent
@@ -45,7 +45,7 @@ class FeedbackExporter(HTMLExporter):
 
 
 class WithMathML(IPythonRenderer):
-    """Browsers draw MathML by themselves. TeX needs a script from the network."""
+    """Renders TeX as MathML, which browsers draw without a script from the network."""
 
     def inline_math(self, body: str) -> str:
         return _mathml(body, "inline") or super().inline_math(body)
@@ -69,7 +69,7 @@ def _mathml(tex: str, display: str) -> str:
 
 
 def markdown(source: str, attachments: Any = None) -> Markup:
-    """For the staff's text. A student's is already escaped, in a block of HTML that passes through unread."""
+    """Renders the staff's Markdown, and trusts its HTML. A student's text was escaped when it was recorded."""
     renderer = WithMathML(escape=False, exclude_anchor_links=True, attachments=attachments)
     return Markup(MarkdownWithMath(renderer=renderer).render(source))
 

@@ -37,7 +37,7 @@ def _write_with_script(handler: Any, chunk: Any) -> None:
 
 
 def _write_cause(handler: Any, status: int, **details: Any) -> None:
-    """Such as why a due date is refused."""
+    """Sends a ClinicError's message to the page, such as the reason why a due date is refused."""
     _, error, _ = details.get("exc_info", (None, None, None))
     if isinstance(error, ClinicError):
         handler.finish({"error": str(error)})

@@ -1,4 +1,4 @@
-"""A submission's score in words, the same on the feedback page and in Formgrader. The numbers are the export's."""
+"""Turns marks into the scores in words that the feedback page and Formgrader show. The numbers are the export's."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +31,7 @@ class Standing:
 
 
 def standings(course: Course, assignment: str, only: str | None = None) -> list[Standing]:
-    """Of everyone who has handed in."""
+    """Returns the standing of everyone who has handed in."""
     marks = [mark for mark in marks_for(course, assignment, only) if mark.status != "missing"]
     with course.gradebook() as gradebook:
         submissions = {entry.student_id: entry for entry in submissions_of(gradebook, assignment, only)}
@@ -57,7 +57,7 @@ def _standing(mark: Mark, submission: Any) -> Standing:
 
 
 def _sum(grades: list[Any]) -> Points:
-    """nbgrader counts an undecided grade as 0."""
+    """Adds up grades, and says in words if some are undecided. nbgrader would show those as 0."""
     decided = [grade for grade in grades if grade.auto_score is not None or grade.manual_score is not None]
     most = sum(grade.cell.max_score for grade in grades)
     if not decided:

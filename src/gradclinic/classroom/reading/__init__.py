@@ -1,1 +1,1 @@
-"""From a folder that a student handed in to their answers. Nothing here runs their code."""
+"""Takes a folder that a student handed in, and returns their answers. Nothing here runs their code."""

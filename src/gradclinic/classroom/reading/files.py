@@ -1,4 +1,4 @@
-"""The files in a submission's folder. Nothing there is altered."""
+"""Takes a submission's folder, and yields its files with their content. Nothing in the folder is changed."""
 
 import io
 import zipfile
@@ -15,7 +15,7 @@ IGNORED_FOLDERS = {".ipynb_checkpoints", "__pycache__", "__MACOSX", "backups", "
 
 
 def files_in(folder: Path) -> Iterator[tuple[Path, bytes | None]]:
-    """Shallow files first. Links are never followed. The content is None once the size limit is used up."""
+    """Yields the files, shallow ones first, and follows no link. The content is None past the size limit."""
     room, waiting, count = MAX_MEGABYTES * 2**20, [folder], 0
     while waiting:
         for path in sorted(waiting.pop(0).iterdir(), key=lambda path: (path.suffix != ".ipynb", path)):
@@ -32,7 +32,7 @@ def files_in(folder: Path) -> Iterator[tuple[Path, bytes | None]]:
 
 
 def unpacked(folder: Path) -> Iterator[tuple[str, bytes | None]]:
-    """Each file by its name, with a zip's members in its place. The content is None past a limit."""
+    """Yields each file's name and content (None past a limit), with a zip's members in place of the zip."""
     for count, (path, content) in enumerate(files_in(folder), 1):
         name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
         if count == MAX_FILES:
@@ -42,7 +42,7 @@ def unpacked(folder: Path) -> Iterator[tuple[str, bytes | None]]:
 
 
 def _members(name: str, content: bytes) -> list[tuple[str, bytes | None]]:
-    """Nothing, unless it is a zip that can be read whole."""
+    """Returns the members of a zip. The list is empty if this is no zip, or if a member cannot be read."""
     if not (content.startswith(b"PK\x03\x04") and (name.lower().endswith(".zip") or b".ipynb" in content)):
         return []
     members: list[tuple[str, bytes | None]] = []

@@ -1,4 +1,4 @@
-"""What a student handed in, as answers: which file counts, and what had to be worked around."""
+"""Takes a submission's folder, chooses the notebook that counts, and returns its answers and the repairs made."""
 
 import base64
 from dataclasses import dataclass, field
@@ -27,11 +27,11 @@ class Reading:
     beside: dict[str, bytes] = field(default_factory=dict)  # the other files
 
     def work(self) -> dict[str, str]:
-        """The code that the student added to the assignment."""
+        """Returns the code that the student added to the assignment, by exercise."""
         return {name: first.shown for name, (first, *_) in self.answers.items() if first.shown and not first.untouched}
 
     def surroundings(self, room: int, private: tuple[Path, ...]) -> Surroundings:
-        """The smallest files first, up to `room` bytes."""
+        """Returns the other files for the second try, the smallest first, up to `room` bytes in all."""
         files = {}
         for name, content in sorted(self.beside.items(), key=lambda item: len(item[1])):
             if (room := room - len(content)) >= 0:
@@ -40,7 +40,7 @@ class Reading:
 
 
 def read_submission(folder: Path, release: Notebook, assignment: str, handed_out: Path | None = None) -> Reading:
-    """`handed_out` is the assignment's folder: its files come back with every submission, and hold no work."""
+    """Reads one submission. Unchanged copies of the files in `handed_out`, the assignment's folder, hold no work."""
     files, given = dict(unpacked(folder)), dict(unpacked(handed_out)) if handed_out else {}
     expected = f"{assignment}.ipynb"
     readings: dict[str, Reading] = {}

@@ -1,4 +1,4 @@
-"""Which answers a file could hold that is not graded. Only those are left open when they fail or are blank."""
+"""Takes a file that is not graded, and tells which answers it may hold. If those fail, the instructor decides."""
 
 import html
 import json
@@ -50,7 +50,7 @@ class Unread:
         return cls(name, why, text, may_hold_writing=has_text and "lesson" not in notebook.about)
 
     def may_hold(self, names: set[str], submission: Submission) -> bool:
-        """Whether it could have a version of one of these functions or classes that the graded notebook lacks."""
+        """Tells whether the file may have a version of one of these definitions that the graded notebook lacks."""
         if self.is_sealed:
             return True
         found = [match for match in DEFINITION.finditer(self.text) if match[1] in names]
@@ -74,5 +74,5 @@ def _definitions(submission: Submission) -> Iterator[str]:
 
 
 def _squeezed(text: str) -> str:
-    """An export has a cell that begins with a magic as one string, with escapes."""
+    """Removes spaces and escapes, since an exported script has a cell with a magic as one escaped string."""
     return re.sub(r"\\+[nt]|[\\\s]", "", text)

@@ -1,4 +1,4 @@
-"""Finds a written answer by where it stands, since editors drop metadata and students add cells."""
+"""Takes a notebook, and returns a written answer's text. It goes by position too, as editors drop metadata."""
 
 import re
 from difflib import SequenceMatcher
@@ -10,7 +10,7 @@ OFFER = re.compile(r"(?m)^#? ?solution\(.*")  # in a copy that was made for self
 
 
 def written_answer(notebook: Notebook, release: Notebook, name: str) -> tuple[str, bool]:
-    """The text, which is empty if there is none, and whether it stood in its own cell."""
+    """Returns the answer's text, which may be empty, and whether it stood in its own cell."""
     given = [cell.source.strip() for cell in release.cells]
     theirs = [OFFER.sub("", cell.source).strip() for cell in notebook.cells]
     place = next(index for index, cell in enumerate(release.cells) if cell.grade_id == name)

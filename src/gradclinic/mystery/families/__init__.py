@@ -1,4 +1,4 @@
-"""The kinds of program that a case can be."""
+"""The kinds of program that a case can be. Each is a function from a random generator to a Design."""
 
 from gradclinic.mystery.families import dqn, ppo, reinforce, vae
 

@@ -1,4 +1,4 @@
-"""Q-learning with a dueling network, with or without a target network."""
+"""Draws a random Design for Q-learning with a dueling network, with or without a target network."""
 
 from random import Random
 

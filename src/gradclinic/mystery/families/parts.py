@@ -1,4 +1,4 @@
-"""What the families have in common: a trunk, and the update. Each part draws its own variation."""
+"""Draws the parts that all families share (first layers, optimizer, update), each with its possible faults."""
 
 from dataclasses import dataclass
 from random import Random
@@ -79,7 +79,7 @@ class {name}(torch.autograd.Function):
 
 
 def optimizer(dice: Random, rate: float, first: str, others: list[str]) -> Part:
-    """`first` and `others` are the model's parts."""
+    """Draws the code that makes the optimizer. `first` and `others` are the names of the model's submodules."""
     name, rate = dice.choice(["Adam", "Adam", "RMSprop"]), rate * dice.choice([0.8, 1, 1.5, 2])
     rate = round(rate / 4 if name == "RMSprop" else rate, 4)
     statement = f"Every weight of the model is trained, by {name} with `lr={rate}` and `eps=1e-5`."
@@ -126,12 +126,12 @@ def update(dice: Random) -> Part:
 
 
 def logged(dice: Random, term: str) -> str:
-    """A sound line that looks like `lost_term`'s faulty ones."""
+    """Returns a correct line that looks like the faulty lines of `lost_term`."""
     return f"self.last_{term} = {term}.{dice.choice(['item()', 'data', 'detach()'])}"
 
 
 def lost_term(dice: Random, term: str, what: str) -> list[Fault]:
-    """Ways for a scalar term of the loss to become a constant."""
+    """Draws a fault that turns a scalar term of the loss into a constant."""
     kind, cut = dice.choice(
         [("python-number", f"{term}.item()"), ("data-attribute", f"{term}.data"), ("detach", f"{term}.detach()")]
     )

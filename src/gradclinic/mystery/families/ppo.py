@@ -1,4 +1,4 @@
-"""PPO with a Gaussian policy, on a task of one step."""
+"""Draws a random Design for PPO with a Gaussian policy, on a task of one step."""
 
 from random import Random
 

@@ -1,4 +1,4 @@
-"""REINFORCE with a learned baseline, on short episodes."""
+"""Draws a random Design for REINFORCE with a learned baseline, on short episodes."""
 
 from random import Random
 

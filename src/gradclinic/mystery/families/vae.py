@@ -1,4 +1,4 @@
-"""A variational autoencoder, whose code may be rounded."""
+"""Draws a random Design for a variational autoencoder, whose latent code may be rounded."""
 
 from random import Random
 

@@ -1,4 +1,4 @@
-"""The outputs of a check cell in the graded notebook: what was wrong, and a picture of the gradients."""
+"""Turns a verdict into the outputs of its check cell in the graded notebook: a card, and a plot of the gradients."""
 
 import base64
 from functools import lru_cache
