@@ -1,4 +1,4 @@
-"""The reference is the closed-form gradient of ridge regression."""
+"""Compares the recorded gradient with the closed form for ridge regression, and names the mistake."""
 
 import torch
 

@@ -1,3 +1,5 @@
+"""Runs the learner's loss, and records the gradient of its weight."""
+
 from typing import Any
 
 import torch

@@ -1,4 +1,4 @@
-"""References are finite differences at the actions that the answer really drew, so they are exact.
+"""Compares recorded gradients with finite differences at the actions that were drawn, and names the mistake.
 
 The one statistical test, that those actions follow the policy, rejects a right answer less than once in 10**8 checks.
 """
@@ -9,17 +9,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    all_close,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    is_silent,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Gradients, Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients, is_close, is_silent
+from gradclinic.checking.probing import Gradients, Mistake, Record, Weights
+from gradclinic.checking.references import draw_layers, finite_differences, in_float64, mlp, weighted_sum
 
 Gaussian = Callable[[Weights], tuple[Tensor, Tensor]]  # weights -> (mean, log_std)
 
@@ -27,9 +19,7 @@ Gaussian = Callable[[Weights], tuple[Tensor, Tensor]]  # weights -> (mean, log_s
 def policy_cases() -> list[Record]:
     cases = []
     for batch, states, actions in ((200, 2, 2), (150, 3, 1), (120, 1, 3)):
-        weights: dict[str, Tensor] = {}
-        for layer, shape in {"body.0": (5, states), "mean_head": (actions, 5), "log_std_head": (actions, 5)}.items():
-            weights |= {f"{layer}.weight": torch.rand(shape) - 0.5, f"{layer}.bias": torch.rand(shape[0]) - 0.5}
+        weights = draw_layers({"body.0": (5, states), "mean_head": (actions, 5), "log_std_head": (actions, 5)})
         inputs = {"states": torch.randn(batch, states), "goals": 1 + torch.randn(batch, actions)}
         cases.append({"sizes": [states, actions], "weights": weights, "alpha": 0.3 + float(torch.rand(())), **inputs})
     return cases
@@ -48,11 +38,8 @@ def search_cases() -> list[Record]:
 
 def network(states: Tensor) -> Gaussian:
     def heads(weights: Weights) -> tuple[Tensor, Tensor]:
-        def layer(name: str, inputs: Tensor) -> Tensor:
-            return inputs @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
-
-        features = layer("body.0", states.double()).tanh()
-        return layer("mean_head", features), layer("log_std_head", features)
+        features = mlp(weights, states, "body.0").tanh()
+        return mlp(weights, features, "mean_head"), mlp(weights, features, "log_std_head")
 
     return heads
 
@@ -63,7 +50,7 @@ def log_density(drawn: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
 
 def noise_behind(case: Record, seen: Record, gaussian: Gaussian) -> Tensor:
     """The standard normal noise that would have given the actions, if it can have."""
-    mean, log_std = gaussian({name: weight.double() for name, weight in case["weights"].items()})
+    mean, log_std = gaussian(in_float64(case["weights"]))
     noise: Tensor = (seen["drawn"].double() - mean) / log_std.exp()
     count, margin = noise.numel(), 25.0  # each tail has probability below exp(-25) (Laurent and Massart's bound)
     excess, width = float(noise.square().sum()) - count, 2 * math.sqrt(count * margin)
@@ -90,7 +77,7 @@ def judge_score_function(case: Record, seen: Record, gaussian: Gaussian, mean: s
             f"The gradient of `{mean}` is zero, not None: backward reaches it, but what arrives adds up to nothing. "
             "By how many routes does the log-density depend on it?",
         )
-    if all_close(got, {name: len(costs) * slope for name, slope in plain.items()}):
+    if all_close(got, weighted_sum((len(costs), plain))):
         raise Mistake("wrong-scale", "The gradient is summed over the batch. The exercise asks for the average.")
     if all(gradient is not None for gradient in got.values()):
         # Any constant baseline is right, and so is leave-one-out, which also scales by n / (n - 1).
@@ -113,7 +100,7 @@ def judge_score_function(case: Record, seen: Record, gaussian: Gaussian, mean: s
     if all(gradient is not None for gradient in got.values()):
         terms = torch.stack([_flat(plain), _flat(score)], dim=1)
         factor, shift = (terms.pinverse() @ _flat(got)).tolist()
-        fits = all_close(got, {name: factor * plain[name] + shift * score[name] for name in plain})
+        fits = all_close(got, weighted_sum((factor, plain), (shift, score)))
         if fits and factor > 0.01 and abs(shift) > 0.01:
             raise Mistake(
                 "rescaled",
@@ -138,7 +125,7 @@ def judge_search_loss(case: Record, seen: Record) -> None:
 def judge_actor_loss(case: Record, seen: Record) -> None:
     got, gaussian = seen["gradients"], network(case["states"])
     noise = noise_behind(case, seen, gaussian)
-    start = gaussian({name: weight.double() for name, weight in case["weights"].items()})
+    start = gaussian(in_float64(case["weights"]))
 
     def slopes(critic: float, entropy: str) -> Weights:
         def loss(weights: Weights) -> Tensor:
@@ -173,7 +160,9 @@ def judge_actor_loss(case: Record, seen: Record) -> None:
     expect_gradients(got, right)
 
 
-ESTIMATORS: list[tuple[list[float | None], str, str]] = [
+ESTIMATORS = StandIns(
+    ("weights",),
+    ([1.0, 1.0], SOUND, ""),
     ([0.0, -2.5], "misses-the-report", "gives the mean a gradient of zero, as in the report"),
     ([-1.0, 1.0], "misses-the-sign", "pushes the mean the wrong way"),
     ([2.0, 1.0], "misses-the-size", "gives the mean twice its true gradient"),
@@ -181,25 +170,17 @@ ESTIMATORS: list[tuple[list[float | None], str, str]] = [
     ([1.0, -1.0], "misses-the-std", "is right about the mean, but pushes `log_std` the wrong way"),
     ([1.0, 0.5], "misses-the-std", "is right about the mean, but gives `log_std` half of its true gradient"),
     ([1.0, None], "misses-the-std", "is right about the mean, but leaves `log_std.grad` None"),
-]
+    rejects="Your test rejects a sound estimator. Does it allow for noise of 0.05? Does it expect the gradient "
+    "of the loss, which is minus that of the reward?",
+    accepts="Your test accepts an estimator that {}.",
+)
 
 
 def estimator_cases() -> list[Record]:
-    noise = (0.03 + 0.019 * torch.rand(2)).tolist()
-    sound = [{"weights": [1.0, 1.0], "noise": [sign * size for size in noise]} for sign in (1, -1)]
-    return sound + [{"weights": weights, "noise": [0.0, 0.0]} for weights, _, _ in ESTIMATORS]
-
-
-def judge_test_estimator(case: Record, seen: Record) -> None:
-    fault = next(((kind, text) for weights, kind, text in ESTIMATORS if weights == case["weights"]), None)
-    if fault is None and raised_false_alarm(seen):
-        raise Mistake(
-            "false-alarm",
-            "Your test rejects a sound estimator. Does it allow for noise of 0.05? Does it expect the gradient "
-            "of the loss, which is minus that of the reward?",
-        )
-    if fault and not seen["objected"]:
-        raise Mistake(fault[0], f"Your test accepts an estimator that {fault[1]}.")
+    sound, *faulty = ESTIMATORS.cases()
+    noise = 0.03 + 0.019 * torch.rand(2)
+    noisy = [sound | {"noise": (sign * noise).tolist()} for sign in (1, -1)]
+    return noisy + [case | {"noise": [0.0, 0.0]} for case in faulty]
 
 
 EXERCISES = [
@@ -247,7 +228,7 @@ EXERCISES = [
     Exercise(
         "test_estimator",
         estimator_cases,
-        judge_test_estimator,
+        ESTIMATORS.judge,
         hints=(
             "The reported gradient was not None, and for `log_std` not even zero. Compare values.",
             "The lesson worked out the gradient of J at mean 0 and std 1. The loss is −J. Test both parameters.",

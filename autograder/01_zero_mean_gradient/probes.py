@@ -1,11 +1,11 @@
-"""Each probe records the actions that the answer drew, so the judge never has to guess its random numbers."""
+"""Runs the learner's losses and test, and records the gradients and the actions that were drawn."""
 
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, loaded, run_test
+from gradclinic.checking.probing import Mistake, Record, gradients_of, leaves_of, loaded, only_call, run_test
 
 
 class Policy(nn.Module):
@@ -38,17 +38,12 @@ class Scorer:
         score = -(drawn - self.goals).square().sum(dim=1)
         return score if self.differentiable else score.detach()
 
-    def only_draw(self) -> Tensor:
-        if len(self.asked) != 1:
-            raise Mistake("not-called-once", f"Call `{self.name}` once. It was called {len(self.asked)} times.")
-        return self.asked[0]
-
 
 def _run_policy(answer: Any, case: Record, device: torch.device, name: str, *extra: float) -> Record:
     policy = loaded(Policy(*case["sizes"]), case["weights"], device)
     scorer = Scorer(name, case["goals"].to(device), tuple(case["goals"].shape), differentiable=name == "critic")
     gradients = gradients_of(answer(policy, case["states"].to(device), scorer, *extra), policy)
-    return {"gradients": gradients, "drawn": scorer.only_draw()}
+    return {"gradients": gradients, "drawn": only_call(name, scorer.asked)}
 
 
 def policy_loss(answer: Any, case: Record, device: torch.device) -> Record:
@@ -60,11 +55,11 @@ def actor_loss(answer: Any, case: Record, device: torch.device) -> Record:
 
 
 def search_loss(answer: Any, case: Record, device: torch.device) -> Record:
-    leaves = {name: leaf(values, device) for name, values in case["weights"].items()}
+    leaves = leaves_of(case["weights"], device)
     shape = (case["count"], len(case["goals"]))
     scorer = Scorer("simulate", case["goals"].to(device), shape, differentiable=False)
     loss = answer(leaves["centre"], leaves["log_spread"], lambda candidates: -scorer(candidates), case["count"])
-    return {"gradients": gradients_of(loss, leaves), "drawn": scorer.only_draw()}
+    return {"gradients": gradients_of(loss, leaves), "drawn": only_call("simulate", scorer.asked)}
 
 
 def test_estimator(answer: Any, case: Record, device: torch.device) -> Record:

@@ -1,4 +1,4 @@
-"""References are finite differences of a loss written out here, at the outputs that the answer gave when nudged.
+"""Compares recorded gradients with the slopes that the nudged outputs show, and names the mistake.
 
 The one statistical test, of the size of the initial values, rejects a right answer less than once in 10**8 checks.
 """

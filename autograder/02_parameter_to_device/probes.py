@@ -1,4 +1,4 @@
-"""The probes nudge whatever the answer has registered and record what moves, so they need not know how it is stored."""
+"""Builds the learner's modules, and records each parameter's gradient and the outputs when it is nudged."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,18 +1,13 @@
-"""References are finite differences of each exercise's formula. No check is statistical."""
+"""Compares recorded values and gradients with each formula and its finite differences. No check is statistical."""
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    is_silent,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, expect_value, is_close, is_silent
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import draw_layers, finite_differences, in_float64, mlp, reference_vjp
+
+CHANGED = "The loss is {got:.4g}, but its value should have stayed {right:.4g}. "
 
 
 def expect_history(seen: Record) -> None:
@@ -35,16 +30,10 @@ def expect_history(seen: Record) -> None:
         )
 
 
-def expect_value(seen: Record, right: Tensor, question: str) -> None:
-    if not is_close(seen["value"], right):
-        message = f"The loss is {seen['value']:.4g}, but its value should have stayed {right:.4g}. {question}"
-        raise Mistake("value-changed", message)
-
-
 def episode_cases() -> list[Record]:
     return [
         {
-            "weights": {"policy.weight": torch.rand(actions, 4) - 0.5, "policy.bias": torch.rand(actions) - 0.5},
+            "weights": draw_layers({"policy": (actions, 4)}),
             "states": torch.randn(steps, 4),
             "actions": torch.randint(actions, (steps,)).tolist(),
             "returns": [-0.5, *(2 + 3 * torch.rand(steps - 1)).tolist()],
@@ -58,19 +47,19 @@ def judge_reinforce_loss(case: Record, seen: Record) -> None:
     returns = torch.tensor(case["returns"], dtype=torch.float64)
 
     def log_probs(weights: Weights) -> Tensor:
-        logits: Tensor = case["states"].double() @ weights["policy.weight"].T + weights["policy.bias"]
-        return logits.log_softmax(dim=1)[range(len(returns)), case["actions"]]
+        return mlp(weights, case["states"], "policy").log_softmax(dim=1)[range(len(returns)), case["actions"]]
 
     expect_history(seen)
-    saved = log_probs({name: weight.double() for name, weight in case["weights"].items()})
+    saved = log_probs(in_float64(case["weights"]))
     if len(returns) > 1 and is_close(seen["value"], -returns.sum() * saved.sum()):
         raise Mistake(
             "broadcast",
             f"With entries of shape {tuple(case['shape'])}, the loss multiplies every return by every "
             "log-probability, not just by its own. What are the shapes of the two tensors that you multiply?",
         )
-    expect_value(seen, -(returns * saved).sum(), "Is it still minus the sum of return times log-probability?")
-    expect_gradients(seen["gradients"], finite_differences(lambda w: -(returns * log_probs(w)).sum(), case["weights"]))
+    question = "Is it still minus the sum of return times log-probability?"
+    expect_value(seen["value"], -(returns * saved).sum(), CHANGED + question)
+    expect_gradients(seen["gradients"], reference_vjp(log_probs, case["weights"], -returns))
 
 
 def scan_cases() -> list[Record]:
@@ -102,7 +91,8 @@ def judge_alignment_loss(case: Record, seen: Record) -> None:
 
     got = seen["gradients"]
     expect_history(seen)
-    expect_value(seen, loss(case["weights"]), "Is each entry of the matrix in its place, and the penalty still there?")
+    question = "Is each entry of the matrix in its place, and the penalty still there?"
+    expect_value(seen["value"], loss(case["weights"]), CHANGED + question)
     if is_close(got["angle"], 0.2 * case["weights"]["angle"]):
         raise Mistake(
             "only-the-penalty",
@@ -116,37 +106,30 @@ def judge_alignment_loss(case: Record, seen: Record) -> None:
 
 SIZE = 4
 EVERY = list(range(SIZE))
-# kind, the entries whose terms are cut, whether a penalty stays attached, what is made a new leaf, description
-CUTS: list[tuple[str, list[int], bool, str, str]] = [
-    ("misses-the-report", EVERY, False, "loss", "was wrapped into a new leaf, as in the report"),
-    ("misses-no-history", EVERY, False, "", "has no history at all"),
-    ("misses-the-copy", EVERY, False, "terms", "has a `grad_fn`, but whose history starts at a copy"),
-    ("misses-a-partial-cut", EVERY, True, "", "gets its gradient from a penalty alone, as in exercise 2"),
-    *(("misses-one-entry", [index], True, "", f"has a cut that affects only entry {index}") for index in EVERY),
-    ("misses-errors-that-cancel", [0, 1], True, "", "has opposite errors in two entries of its gradient"),
-]
+ROUNDING = "Does it allow the measured slope an error of 0.01? Does it divide by the whole distance, 2h?"
+# The entries whose terms are cut, whether a penalty stays attached, and what is made a new leaf.
+LOSSES = StandIns(
+    ("cut", "penalty", "new_leaf"),
+    ([], True, "", SOUND, ROUNDING),
+    ([], False, "", SOUND, "One entry of its gradient is zero, and rightly so: the loss is flat in that direction."),
+    (EVERY, False, "loss", "misses-the-report", "was wrapped into a new leaf, as in the report"),
+    (EVERY, False, "", "misses-no-history", "has no history at all"),
+    (EVERY, False, "terms", "misses-the-copy", "has a `grad_fn`, but whose history starts at a copy"),
+    (EVERY, True, "", "misses-a-partial-cut", "gets its gradient from a penalty alone, as in exercise 2"),
+    *(([index], True, "", "misses-one-entry", f"has a cut that affects only entry {index}") for index in EVERY),
+    ([0, 1], True, "", "misses-errors-that-cancel", "has opposite errors in two entries of its gradient"),
+    rejects="Your test rejects a sound loss. {}",
+    accepts="Your test accepts a loss that {}.",
+)
 
 
 def loss_cases() -> list[Record]:
-    def case(cut: list[int], penalty: bool, new_leaf: str) -> Record:
+    penalized, flat, *faulty = LOSSES.cases()
+    for case in (flat, penalized, *faulty):
         first, third, fourth = (0.6 + torch.rand(3)).tolist()
-        fault = {"cut": cut, "penalty": penalty, "new_leaf": new_leaf}
-        return {"weights": 0.5 + torch.rand(SIZE), "slopes": torch.tensor([first, -first, third, fourth]), **fault}
-
-    flat = case([], False, "")
+        case.update(weights=0.5 + torch.rand(SIZE), slopes=torch.tensor([first, -first, third, fourth]))
     flat["slopes"][1] = 0.0  # a sound loss may have a slope of zero
-    return [case([], True, ""), flat, *(case(cut, penalty, new_leaf) for _, cut, penalty, new_leaf, _ in CUTS)]
-
-
-def judge_test_no_cut(case: Record, seen: Record) -> None:
-    if not case["cut"] and raised_false_alarm(seen):
-        advice = "Does it allow the measured slope an error of 0.01? Does it divide by the whole distance, 2h?"
-        if not case["slopes"].all():
-            advice = "One entry of its gradient is zero, and rightly so: the loss is flat in that direction."
-        raise Mistake("false-alarm", f"Your test rejects a sound loss. {advice}")
-    for kind, cut, penalty, new_leaf, description in CUTS:
-        if (cut, penalty, new_leaf) == (case["cut"], case["penalty"], case["new_leaf"]) and not seen["objected"]:
-            raise Mistake(kind, f"Your test accepts a loss that {description}.")
+    return [penalized, flat, *faulty]
 
 
 EXERCISES = [
@@ -181,7 +164,7 @@ EXERCISES = [
     Exercise(
         "test_no_cut",
         loss_cases,
-        judge_test_no_cut,
+        LOSSES.judge,
         hints=(
             "In exercise 2 the loss had a `grad_fn` and no gradient was None. Which of the three tests is left?",
             "Get autograd's gradient, and assert that there is one. Then measure the slope for each entry of "

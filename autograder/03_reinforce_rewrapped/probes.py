@@ -1,20 +1,19 @@
-"""A cut leaves a loss's value alone, so the probes record the value, where backward ends, and what it delivers."""
+"""Runs the learner's losses and test, and records each loss's value, its gradients and whether it is a leaf."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.probing import Record, gradients_of, leaf, run_test
+from gradclinic.checking.probing import Record, leaf, leaves_of, run_test, value_and_gradients
 
 
 def _backward(loss: Any, leaves: dict[str, Tensor]) -> Record:
-    gradients = gradients_of(loss, leaves)
-    return {"gradients": gradients, "value": loss.item(), "requires_grad": loss.requires_grad, "leaf": loss.is_leaf}
+    return value_and_gradients(loss, leaves) | {"requires_grad": loss.requires_grad, "leaf": loss.is_leaf}
 
 
 def reinforce_loss(answer: Any, case: Record, device: torch.device) -> Record:
-    leaves = {name: leaf(values, device) for name, values in case["weights"].items()}
+    leaves = leaves_of(case["weights"], device)
     saved = []
     for state, action in zip(case["states"].to(device), case["actions"], strict=True):
         logits = leaves["policy.weight"] @ state + leaves["policy.bias"]
@@ -23,10 +22,8 @@ def reinforce_loss(answer: Any, case: Record, device: torch.device) -> Record:
 
 
 def alignment_loss(answer: Any, case: Record, device: torch.device) -> Record:
-    angle, shift = (leaf(case["weights"][name], device) for name in ("angle", "shift"))
-    targets = leaf(case["targets"], device)
-    loss = answer(angle, shift, case["points"].to(device), targets)
-    return _backward(loss, {"angle": angle, "shift": shift, "targets": targets})
+    leaves = leaves_of(case["weights"] | {"targets": case["targets"]}, device)
+    return _backward(answer(leaves["angle"], leaves["shift"], case["points"].to(device), leaves["targets"]), leaves)
 
 
 def test_no_cut(answer: Any, case: Record, device: torch.device) -> Record:

@@ -1,52 +1,26 @@
-"""References are finite differences, with whatever the formula holds fixed computed once, beforehand.
+"""Compares recorded gradients with finite differences, holding each formula's constants fixed.
 
 The one statistical test, that the action was drawn from the policy, rejects a right answer less than once in
 a million checks.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    all_close,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    is_silent,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients, expect_value, is_silent
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import draw_layers, finite_differences, in_float64, mlp
 
 STD, WIDTH = 0.1, 5
-
-
-def draw_weights(layers: Mapping[str, tuple[int, int]]) -> Weights:
-    weights: Weights = {}
-    for name, shape in layers.items():
-        weights |= {f"{name}.weight": torch.rand(shape) - 0.5, f"{name}.bias": torch.rand(shape[0]) - 0.5}
-    return weights
-
-
-def doubled(weights: Weights) -> Weights:
-    return {name: weight.double() for name, weight in weights.items()}
 
 
 def within(weights: Weights, *prefixes: str) -> Weights:
     return {name: weight for name, weight in weights.items() if name.startswith(prefixes)}
 
 
-def layer(weights: Weights, name: str, inputs: Tensor) -> Tensor:
-    return inputs.double() @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
-
-
 def agent_weights(inputs: int) -> Weights:
     first = dict.fromkeys(("actor.body.0", "critic.0"), (WIDTH, inputs))
-    return draw_weights(first | dict.fromkeys(("actor.heat_head", "actor.flow_head", "critic.2"), (1, WIDTH)))
+    return draw_layers(first | dict.fromkeys(("actor.heat_head", "actor.flow_head", "critic.2"), (1, WIDTH)))
 
 
 def agent_cases() -> list[Record]:
@@ -63,14 +37,12 @@ def agent_cases() -> list[Record]:
 
 def judge_a2c_losses(case: Record, seen: Record) -> None:
     def means(weights: Weights) -> Tensor:
-        features = layer(weights, "actor.body.0", case["state"]).tanh()
-        return torch.cat([layer(weights, f"actor.{dial}_head", features) for dial in ("heat", "flow")])
+        return torch.cat([mlp(weights, case["state"], "actor.body.0", f"actor.{x}_head") for x in ("heat", "flow")])
 
     def advantage(weights: Weights) -> Tensor:
-        value = layer(weights, "critic.2", layer(weights, "critic.0", case["state"]).tanh()).sum()
-        return torch.cos((action * case["taste"]).sum()) - value
+        return torch.cos((action * case["taste"]).sum()) - mlp(weights, case["state"], "critic.0", "critic.2").sum()
 
-    start, action = doubled(case["weights"]), seen["action"].double()
+    start, action = in_float64(case["weights"]), seen["action"].double()
     actor, critic = within(start, "actor."), within(start, "critic.")
     from_actor, from_critic = seen["from_actor_loss"], seen["from_critic_loss"]
 
@@ -122,7 +94,7 @@ def tracker_cases() -> list[Record]:
     heads = dict.fromkeys(("x_head", "y_head", "doubt_head"), (1, WIDTH))
     return [
         {
-            "weights": draw_weights({"body.0": (WIDTH, inputs)} | heads),
+            "weights": draw_layers({"body.0": (WIDTH, inputs)} | heads),
             "frames": torch.randn(batch, inputs),
             "targets": 2 + torch.randn(batch, 2),
         }
@@ -131,26 +103,26 @@ def tracker_cases() -> list[Record]:
 
 
 def judge_tracker_loss(case: Record, seen: Record) -> None:
-    start, got = doubled(case["weights"]), seen["gradients"]
+    start, got = in_float64(case["weights"]), seen["gradients"]
 
     def features(weights: Weights) -> Tensor:
-        return layer(weights, "body.0", case["frames"]).tanh()
+        return mlp(weights, case["frames"], "body.0").tanh()
 
     def errors(weights: Weights) -> Tensor:
-        positions = torch.cat([layer(weights, head, features(weights)) for head in ("x_head", "y_head")], dim=1)
+        positions = torch.cat([mlp(weights, features(weights), head) for head in ("x_head", "y_head")], dim=1)
         squared: Tensor = (positions - case["targets"]).square().sum(dim=1)
         return squared
 
     def loss(weights: Weights, label_moves: bool = False, features_move: bool = False) -> Tensor:
-        doubts = layer(weights, "doubt_head", features(weights if features_move else start)).squeeze(1)
+        doubts = mlp(weights, features(weights if features_move else start), "doubt_head").squeeze(1)
         return errors(weights).mean() + (doubts - errors(weights if label_moves else start)).square().mean()
 
-    if not is_close(seen["loss"], loss(start)):
-        raise Mistake(
-            "value-changed",
-            f"The loss is now {seen['loss']:.4g}, where the original gives {loss(start):.4g}. Are both terms "
-            "still there, and is each row of `positions` one frame's x and y?",
-        )
+    expect_value(
+        seen["value"],
+        loss(start),
+        "The loss is now {got:.4g}, where the original gives {right:.4g}. Are both terms still there, and is each row "
+        "of `positions` one frame's x and y?",
+    )
     right = finite_differences(loss, start)
     if all_close(got, right):
         return
@@ -176,7 +148,7 @@ def judge_tracker_loss(case: Record, seen: Record) -> None:
 def shared_cases() -> list[Record]:
     return [
         {
-            "weights": draw_weights(
+            "weights": draw_layers(
                 {"body.0": (WIDTH, inputs), "policy_head": (choices, WIDTH), "value_head": (1, WIDTH)}
             ),
             "choices": choices,
@@ -191,10 +163,10 @@ def shared_cases() -> list[Record]:
 
 
 def judge_shared_loss(case: Record, seen: Record) -> None:
-    start, got = doubled(case["weights"]), seen["gradients"]
+    start, got = in_float64(case["weights"]), seen["gradients"]
 
     def head(weights: Weights, name: str, states: str) -> Tensor:
-        return layer(weights, name, layer(weights, "body.0", case[states]).tanh())
+        return mlp(weights, case[states], "body.0", name)
 
     def slopes(weight_moves: bool = False, target_moves: bool = False) -> Weights:
         def advantages(weights: Weights) -> Tensor:
@@ -231,28 +203,24 @@ def judge_shared_loss(case: Record, seen: Record) -> None:
     expect_gradients(got, right)
 
 
-class Fault(NamedTuple):
-    """A stand-in that the learner's test must reject. Parameters are given by how their names begin."""
-
-    kind: str
-    text: str
-    from_actor_loss: tuple[str, ...] = ("actor",)
-    from_critic_loss: tuple[str, ...] = ("critic",)
-    zeros: tuple[str, ...] = ()
-
-
-FAULTS = [
-    Fault("misses-the-report", "`actor_loss` is a leaf that requires grad, as in the report", ()),
-    Fault("misses-the-reply", "`actor_loss` reaches the critic instead of the actor", ("critic",)),
-    Fault("misses-the-leak", "`actor_loss` reaches the critic as well as the actor", ("actor", "critic")),
-    Fault("misses-one-layer", "one head of the actor gets None", ("actor.body", "actor.heat_head")),
-    Fault("misses-one-layer", "`actor_loss` reaches one layer of the critic", ("actor", "critic.2")),
-    Fault("misses-zeros", "one head of the actor gets a gradient of all zeros", zeros=("actor.heat_head",)),
-    Fault("misses-the-critic", "`critic_loss` does not require grad", from_critic_loss=()),
-    Fault("misses-the-critic", "the critic's first layer gets None", from_critic_loss=("critic.2",)),
-    Fault("misses-the-critic", "the critic's first layer gets a gradient of all zeros", zeros=("critic.0",)),
-    Fault("misses-the-critic", "`critic_loss` reaches the actor too", from_critic_loss=("critic", "actor")),
-]
+# The parameters that each loss reaches, and those whose gradient is zero, by how their names begin.
+WIRINGS = StandIns(
+    ("actor_reaches", "critic_reaches", "zeros"),
+    ("actor", "critic", "", SOUND, ""),
+    ("", "critic", "", "misses-the-report", "`actor_loss` is a leaf that requires grad, as in the report"),
+    ("critic", "critic", "", "misses-the-reply", "`actor_loss` reaches the critic instead of the actor"),
+    ("actor critic", "critic", "", "misses-the-leak", "`actor_loss` reaches the critic as well as the actor"),
+    ("actor.body actor.heat_head", "critic", "", "misses-one-layer", "one head of the actor gets None"),
+    ("actor critic.2", "critic", "", "misses-one-layer", "`actor_loss` reaches one layer of the critic"),
+    ("actor", "critic", "actor.heat_head", "misses-zeros", "one head of the actor gets a gradient of all zeros"),
+    ("actor", "", "", "misses-the-critic", "`critic_loss` does not require grad"),
+    ("actor", "critic.2", "", "misses-the-critic", "the critic's first layer gets None"),
+    ("actor", "critic", "critic.0", "misses-the-critic", "the critic's first layer gets a gradient of all zeros"),
+    ("actor", "critic actor", "", "misses-the-critic", "`critic_loss` reaches the actor too"),
+    rejects="Your test rejects sound losses. Is a `.grad` left over from the other loss? Does it allow a gradient "
+    "with negative entries, or with some that are zero?",
+    accepts="Your test accepts losses where {}.",
+)
 
 
 def wiring_cases() -> list[Record]:
@@ -260,28 +228,13 @@ def wiring_cases() -> list[Record]:
     dense = {name: 0.5 + torch.rand(weight.shape) for name, weight in weights.items()}
     sparse = {name: -slope * (slope == slope.max()) for name, slope in dense.items()}  # sound, with some zeros
 
-    def case(slopes: Weights, from_actor_loss: tuple[str, ...], from_critic_loss: tuple[str, ...]) -> Record:
-        losses = {"actor_loss": within(slopes, *from_actor_loss), "critic_loss": within(slopes, *from_critic_loss)}
-        return {"weights": weights, "flagged": not from_actor_loss, **losses}
+    def case(wiring: Record, slopes: Weights) -> Record:
+        slopes = slopes | {name: 0 * slope for name, slope in within(slopes, *wiring["zeros"].split()).items()}
+        losses = {f"{net}_loss": within(slopes, *wiring[f"{net}_reaches"].split()) for net in ("actor", "critic")}
+        return {**wiring, **losses, "weights": weights, "flagged": not wiring["actor_reaches"]}
 
-    cases = [case(slopes, ("actor",), ("critic",)) | {"fault": None} for slopes in (dense, sparse)]
-    for index, fault in enumerate(FAULTS):
-        slopes = dense | {name: 0 * slope for name, slope in within(dense, *fault.zeros).items()}
-        cases.append(case(slopes, fault.from_actor_loss, fault.from_critic_loss) | {"fault": index})
-    return cases
-
-
-def judge_test_wiring(case: Record, seen: Record) -> None:
-    if case["fault"] is not None:
-        if not seen["objected"]:
-            fault = FAULTS[case["fault"]]
-            raise Mistake(fault.kind, f"Your test accepts losses where {fault.text}.")
-    elif raised_false_alarm(seen):
-        raise Mistake(
-            "false-alarm",
-            "Your test rejects sound losses. Is a `.grad` left over from the other loss? Does it allow a gradient "
-            "with negative entries, or with some that are zero?",
-        )
+    sound, *faulty = WIRINGS.cases()
+    return [case(sound, dense), case(sound, sparse), *(case(wiring, dense) for wiring in faulty)]
 
 
 EXERCISES = [
@@ -332,7 +285,7 @@ EXERCISES = [
     Exercise(
         "test_wiring",
         wiring_cases,
-        judge_test_wiring,
+        WIRINGS.judge,
         hints=(
             "Two losses and two networks make four questions. Ask them of one loss at a time, for every parameter.",
             "`torch.autograd.grad(loss, parameters, allow_unused=True)` gives None where there is no route. To ask "

@@ -1,4 +1,4 @@
-"""The probes record where each loss sends gradient. Their networks behave like the lesson's, in any size."""
+"""Runs the learner's losses and test on small networks, and records each loss's gradient for each parameter."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from gradclinic.checking.probing import Gradients, Mistake, Record, gradients_of, loaded, run_test
+from gradclinic.checking.probing import Mistake, Record, loaded, only_call, run_test, value_and_gradients, vjp
 
 WIDTH = 5
 
@@ -51,14 +51,6 @@ class Shared(nn.Module):
         return Categorical(logits=self.policy_head(features)), self.value_head(features).squeeze(-1)
 
 
-def _sent_by(loss: Tensor, agent: Agent) -> Gradients:
-    """The gradient of one loss alone. The graph is kept, in case the other loss shares it."""
-    names, parameters = zip(*agent.named_parameters(), strict=True)
-    if not loss.requires_grad:
-        return dict.fromkeys(names)
-    return dict(zip(names, torch.autograd.grad(loss, parameters, allow_unused=True, retain_graph=True), strict=True))
-
-
 def a2c_losses(answer: Any, case: Record, device: torch.device) -> Record:
     agent = loaded(Agent(len(case["state"])), case["weights"], device)
     actions: list[Tensor] = []
@@ -73,27 +65,24 @@ def a2c_losses(answer: Any, case: Record, device: torch.device) -> Record:
     pair = isinstance(losses, (tuple, list)) and len(losses) == 2
     if not pair or not all(isinstance(loss, Tensor) and loss.numel() == 1 for loss in losses):
         raise Mistake("not-two-losses", "Return `(actor_loss, critic_loss)`: two tensors that hold one number each.")
-    if len(actions) != 1:
-        raise Mistake("not-called-once", f"Call `reward_of` once. It was called {len(actions)} times.")
     actor_loss, critic_loss = losses
     return {
-        "action": actions[0],
+        "action": only_call("reward_of", actions),
         "actor_loss_is_leaf": actor_loss.is_leaf,
-        "from_actor_loss": _sent_by(actor_loss, agent),
-        "from_critic_loss": _sent_by(critic_loss, agent),
+        "from_actor_loss": vjp(actor_loss, agent),
+        "from_critic_loss": vjp(critic_loss, agent),
     }
 
 
 def tracker_loss(answer: Any, case: Record, device: torch.device) -> Record:
     tracker = loaded(Tracker(case["frames"].shape[1]), case["weights"], device)
-    loss = answer(tracker, case["frames"].to(device), case["targets"].to(device))
-    return {"gradients": gradients_of(loss, tracker), "loss": loss.item()}
+    return value_and_gradients(answer(tracker, case["frames"].to(device), case["targets"].to(device)), tracker)
 
 
 def shared_loss(answer: Any, case: Record, device: torch.device) -> Record:
     net = loaded(Shared(case["states"].shape[1], case["choices"]), case["weights"], device)
     batch = [case[name].to(device) for name in ("states", "actions", "rewards", "next_states")]
-    return {"gradients": gradients_of(answer(net, *batch, case["gamma"]), net)}
+    return value_and_gradients(answer(net, *batch, case["gamma"]), net)
 
 
 def test_wiring(answer: Any, case: Record, device: torch.device) -> Record:

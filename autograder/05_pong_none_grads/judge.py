@@ -1,4 +1,4 @@
-"""References are closed forms and finite differences, at the actions that the answer really drew.
+"""Compares recorded gradients with closed forms and finite differences, at the actions that were drawn.
 
 The one statistical test, that those actions follow the policy, rejects a right answer less than once in 10**8 checks.
 """
@@ -8,17 +8,9 @@ import math
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    all_close,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    is_silent,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients, is_close, is_silent
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import finite_differences, mlp, weighted_sum
 
 
 def a2c_cases() -> list[Record]:
@@ -142,9 +134,7 @@ def judge_share_the_work(case: Record, seen: Record) -> None:
 
     def slopes(chosen: list[tuple[Tensor, Tensor]]) -> Weights:
         def loss(w: Weights) -> Tensor:
-            hidden = [(x.double() @ w["0.weight"].T + w["0.bias"]).tanh() for x, _ in chosen]
-            errors = [h @ w["2.weight"].T + w["2.bias"] - y for h, (_, y) in zip(hidden, chosen, strict=True)]
-            return torch.stack([error.square().mean() for error in errors]).mean()
+            return torch.stack([(mlp(w, x, "0", "2") - y).square().mean() for x, y in chosen]).mean()
 
         return finite_differences(loss, case["weights"])
 
@@ -164,7 +154,7 @@ def judge_share_the_work(case: Record, seen: Record) -> None:
     right = slopes(batches)
     if all_close(got, right):
         return
-    if case["stale"] and all_close(got, {name: right[name] + case["stale"][name] for name in right}):
+    if case["stale"] and all_close(got, weighted_sum((1, right), (1, case["stale"]))):
         message = "The new gradient is right, but it was added to the one that an earlier step had left in `.grad`."
         raise Mistake("stale-gradient", message)
     if any(all_close(got, slopes([batch])) for batch in batches):
@@ -176,8 +166,9 @@ def judge_share_the_work(case: Record, seen: Record) -> None:
 
 # What each route's gradient is multiplied by: log-probability, value in the advantage, value in the critic's term,
 # entropy. None cuts the route.
-SOUND: list[float | None] = [1.0, None, 1.0, 1.0]
-FAULTY: list[tuple[list[float | None], str, str]] = [
+LOSSES = StandIns(
+    ("factors",),
+    ([1.0, None, 1.0, 1.0], SOUND, ""),
     ([None, None, None, None], "misses-the-report", "leaves every gradient None, as in the report"),
     ([None, None, 1.0, 1.0], "misses-a-cut", "is cut off from the log-probabilities"),
     ([1.0, None, None, 1.0], "misses-a-cut", "is cut off from the values"),
@@ -187,23 +178,10 @@ FAULTY: list[tuple[list[float | None], str, str]] = [
     ([1.0, None, 2.0, 1.0], "misses-the-size", "gives the values twice their true gradient"),
     ([0.5, None, 1.0, 1.0], "misses-the-size", "gives the log-probabilities half of their true gradient"),
     ([1.0, None, 1.0, -1.0], "misses-the-entropy", "pushes the entropy down instead of up"),
-]
-
-
-def loss_cases() -> list[Record]:
-    return [{"factors": factors} for factors in (SOUND, *(factors for factors, _, _ in FAULTY))]
-
-
-def judge_test_a2c_loss(case: Record, seen: Record) -> None:
-    fault = next(((kind, text) for factors, kind, text in FAULTY if factors == case["factors"]), None)
-    if fault is None and raised_false_alarm(seen):
-        raise Mistake(
-            "false-alarm",
-            "Your test rejects a sound loss. Differentiate exercise 1's formula again, with the value in the "
-            "advantage held constant. Does the test allow for rounding?",
-        )
-    if fault and not seen["objected"]:
-        raise Mistake(fault[0], f"Your test accepts a loss that {fault[1]}.")
+    rejects="Your test rejects a sound loss. Differentiate exercise 1's formula again, with the value in the "
+    "advantage held constant. Does the test allow for rounding?",
+    accepts="Your test accepts a loss that {}.",
+)
 
 
 EXERCISES = [
@@ -254,8 +232,8 @@ EXERCISES = [
     ),
     Exercise(
         "test_a2c_loss",
-        loss_cases,
-        judge_test_a2c_loss,
+        LOSSES.cases,
+        LOSSES.judge,
         hints=(
             "The reported loss had a `grad_fn` too. Look at the other end of the graph, and at values.",
             "With one step and one game the mean does nothing. Differentiate the formula with respect to each of the "

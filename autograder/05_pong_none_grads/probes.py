@@ -1,4 +1,7 @@
-"""No probe needs the emulator or starts a process: leaves stand in for the network, and pickling for the workers."""
+"""Runs the learner's losses, parallel step and test, and records the gradients and the actions that were drawn.
+
+No probe needs the emulator or starts a process: leaves stand in for the network, and pickling for the workers.
+"""
 
 import io
 import pickle
@@ -9,11 +12,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, loaded, run_test
+from gradclinic.checking.probing import (
+    Mistake,
+    Record,
+    copied_gradients,
+    gradients_of,
+    leaf,
+    leaves_of,
+    loaded,
+    only_call,
+    run_test,
+    scale_gradient,
+)
 
 
 def a2c_loss(answer: Any, case: Record, device: torch.device) -> Record:
-    leaves = {name: leaf(values, device) for name, values in case["outputs"].items()}
+    leaves = leaves_of(case["outputs"], device)
     steps = [list(leaves[name].clone()) for name in ("log_probs", "values", "entropies")]
     loss = answer(*steps, case["returns"].to(device))
     return {"gradients": gradients_of(loss, leaves), "loss": loss}
@@ -31,9 +45,7 @@ def rollout_loss(answer: Any, case: Record, device: torch.device) -> Record:
         return rewards
 
     gradients = gradients_of(answer(logits.log_softmax(dim=2), play, case["gamma"]), {"log_policy": logits})
-    if len(played) != 1:
-        raise Mistake("not-called-once", f"Call `play` once. It was called {len(played)} times.")
-    return {"gradients": gradients, "actions": played[0]}
+    return {"gradients": gradients, "actions": only_call("play", played)}
 
 
 def send(value: Any) -> Any:
@@ -84,20 +96,16 @@ def share_the_work(answer: Any, case: Record, device: torch.device) -> Record:
 
     inputs, targets = ([batch.to(device) for batch in case[name]] for name in ("inputs", "targets"))
     answer(model, inputs, targets, pool_map)
-    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
-    return {"gradients": gradients, "weights": dict(model.state_dict()), "jobs": jobs}
+    return {"gradients": copied_gradients(model), "weights": dict(model.state_dict()), "jobs": jobs}
 
 
 def test_a2c_loss(answer: Any, case: Record, device: torch.device) -> Record:
-    def passing(tensor: Tensor, factor: float | None) -> Tensor:
-        """The same value, with its gradient scaled by `factor`, or cut."""
-        return tensor.detach() if factor is None else tensor.detach() + factor * (tensor - tensor.detach())
-
     def loss_of(log_probs: list[Tensor], values: list[Tensor], entropies: list[Tensor], returns: Tensor) -> Tensor:
         log_prob, value, entropy = map(torch.stack, (log_probs, values, entropies))
         actor, baseline, critic, bonus = case["factors"]
         returns = returns.detach().requires_grad_()  # as in the report, so that backward never raises
-        terms = -passing(log_prob, actor) * (returns - passing(value, baseline))
-        return (terms + 0.5 * (passing(value, critic) - returns).square() - 0.01 * passing(entropy, bonus)).mean()
+        terms = -scale_gradient(log_prob, actor) * (returns - scale_gradient(value, baseline))
+        terms = terms + 0.5 * (scale_gradient(value, critic) - returns).square()
+        return (terms - 0.01 * scale_gradient(entropy, bonus)).mean()
 
     return run_test(answer, loss_of, device)

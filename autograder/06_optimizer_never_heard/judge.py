@@ -1,17 +1,11 @@
-"""References are finite differences, and SGD's rule applied to them. No check is statistical."""
+"""Compares recorded gradients and steps with finite differences and SGD's rule. No check is statistical."""
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, expect_value, is_close
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import draw_layers, finite_differences, mlp
 
 RATE = 0.1
 DECAY = {"words.weight": 0.01, "score.weight": 0.01, "score.bias": 0.0}
@@ -79,10 +73,7 @@ LAYERS = {"first": (6, 3), "later": (5, 6), "wind": (2, 5), "rain": (4, 5)}
 
 def weather_cases() -> list[Record]:
     def weights() -> Weights:
-        drawn = {"gain": 0.5 + torch.rand(3)}
-        for name, shape in LAYERS.items():
-            drawn |= {f"{name}.weight": torch.rand(shape) - 0.5, f"{name}.bias": torch.rand(shape[0]) - 0.5}
-        return drawn
+        return {"gain": 0.5 + torch.rand(3), **draw_layers(LAYERS)}
 
     return [{"weights": weights(), "usual": 2 + torch.rand(3), "readings": 2 + torch.randn(n, 3)} for n in (7, 1)]
 
@@ -117,15 +108,11 @@ def judge_forecaster(case: Record, seen: Record) -> None:
         )
 
     def forecast(weights: Weights, topic: str) -> Tensor:
-        x: Tensor = weights["gain"] * (case["readings"] - case["usual"])
-        for name in ("first", "later"):
-            x = (x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]).tanh()
-        return x @ weights[f"{topic}.weight"].T + weights[f"{topic}.bias"]
+        return mlp(weights, weights["gain"] * (case["readings"] - case["usual"]), "first", "later", topic)
 
     for topic, values in seen["forecasts"].items():
-        if not is_close(values, forecast(case["weights"], topic)):
-            message = f"With the same weights, your model's {topic} forecast differs from the original's."
-            raise Mistake("value-changed", f"{message} Is every step of `forward` still there?")
+        message = f"With the same weights, your model's {topic} forecast differs from the original's."
+        expect_value(values, forecast(case["weights"], topic), f"{message} Is every step of `forward` still there?")
 
     def loss(weights: Weights) -> Tensor:
         return forecast(weights, "wind").square().sum() + forecast(weights, "rain").square().sum()
@@ -133,7 +120,7 @@ def judge_forecaster(case: Record, seen: Record) -> None:
     expect_gradients(seen["gradients"], finite_differences(loss, case["weights"]))
 
 
-SOUND = {
+WORKING = {
     "plain": "in which every parameter is used and held",
     "two-groups": "whose optimizer has two groups, in another order than the model's",
     "frozen-and-held": "with a frozen layer that the optimizer holds",
@@ -151,22 +138,22 @@ FAULTY = {
     "plain-leaf": "the optimizer lacks a leaf that requires gradients and is not an `nn.Parameter`",
 }
 # These come last, so that a test which trusts the model hears first of the fault that it misses.
-SOUND_BUT_UNLIKE_THE_MODEL = {
+UNLIKE_THE_MODEL = {
     "outside-and-held": "in which the loss uses a tensor from outside the model, and the optimizer holds it",
     "spare-and-left-out": "whose model has a spare layer, which the loss does not use and the optimizer does not hold",
 }
+PROGRAMS = StandIns(
+    ("twist",),
+    *((twist, SOUND, text) for twist, text in WORKING.items()),
+    *((twist, f"misses-{twist}", text) for twist, text in FAULTY.items()),
+    *((twist, SOUND, text) for twist, text in UNLIKE_THE_MODEL.items()),
+    rejects="Your test rejects a sound program {}.",
+    accepts="Your test accepts a program in which {}.",
+)
 
 
 def wiring_cases() -> list[Record]:
-    return [{"twist": twist, "inputs": torch.randn(6, 3)} for twist in (*SOUND, *FAULTY, *SOUND_BUT_UNLIKE_THE_MODEL)]
-
-
-def judge_test_wiring(case: Record, seen: Record) -> None:
-    twist, sound = case["twist"], SOUND | SOUND_BUT_UNLIKE_THE_MODEL
-    if twist in sound and raised_false_alarm(seen):
-        raise Mistake("false-alarm", f"Your test rejects a sound program {sound[twist]}.")
-    if twist in FAULTY and not seen["objected"]:
-        raise Mistake(f"misses-{twist}", f"Your test accepts a program in which {FAULTY[twist]}.")
+    return [case | {"inputs": torch.randn(6, 3)} for case in PROGRAMS.cases()]
 
 
 EXERCISES = [
@@ -200,7 +187,7 @@ EXERCISES = [
     Exercise(
         "test_wiring",
         wiring_cases,
-        judge_test_wiring,
+        PROGRAMS.judge,
         hints=(
             "Of the three lists, which two decide whether a tensor learns? You may not need `model` at all.",
             "`used_by(loss)` never contains a frozen tensor. `held_by(optimizer)` may.",

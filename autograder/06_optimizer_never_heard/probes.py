@@ -1,4 +1,4 @@
-"""The gradients in this lesson are mostly right, so the probes also record what is registered and what a step moves."""
+"""Runs the learner's set-up, model and test, and records the parameters, their gradients and what a step moves."""
 
 from copy import deepcopy
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Mistake, Record, gradients_of, loaded, run_test
+from gradclinic.checking.probing import Mistake, Record, copied_gradients, gradients_of, loaded, run_test
 
 
 class Reader(nn.Module):
@@ -33,8 +33,8 @@ def set_up_with_decay(answer: Any, case: Record, device: torch.device) -> Record
         raise Mistake("not-an-optimizer", f"Your function should return an optimizer, not `{optimizer!r:.60}`.")
     before = {name: tensor.detach().clone() for name, tensor in model.named_parameters()}
     reviews = case["reviews"].clamp(max=len(model.words.weight) - 1)  # the judge reports a table that is too short
-    gradients = gradients_of(nn.functional.mse_loss(model(reviews.to(device)), case["ratings"].to(device)), model)
-    gradients = {name: None if gradient is None else gradient.clone() for name, gradient in gradients.items()}
+    gradients_of(nn.functional.mse_loss(model(reviews.to(device)), case["ratings"].to(device)), model)
+    gradients = copied_gradients(model)
     optimizer.step()
     moved = {name: tensor - before[name] for name, tensor in model.named_parameters()}
     optimizer.step()  # momentum shows only from the second step on

@@ -1,19 +1,12 @@
-"""References are finite differences for the penalty and a closed form for the gate. No check is statistical."""
+"""Compares recorded values and gradients with finite differences or a closed form. No check is statistical."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    is_silent,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, is_close, is_silent
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import finite_differences
 
 
 def herbarium_cases() -> list[Record]:
@@ -111,44 +104,33 @@ def judge_noise_gate(case: Record, seen: Record) -> None:
     expect_gradients(got, right)
 
 
-# How each head chooses, the penalty's weight, how many specimens it ignores, and what to say if the test is wrong.
-SOUND = [
-    (["soft", "soft"], 1.0, 0, "is smooth. Each row of its gradient sums to zero, as after any softmax"),
-    (["through", "through"], 1.0, 0, "is straight-through. Its measured slope is zero, and its gradient is not"),
-    (["soft", "soft"], 1e-9, 0, "has a weight of 1e-9. Its gradient is tiny, but not zero"),
-    (["soft", "soft"], 1.0, 2, "ignores two specimens. Their rows of the gradient are zero, and the rest is not"),
-    (["lead", "lead"], 1.0, 0, "compares two logits of each head. Its gradient has entries of 1 and -1, which cancel"),
-    (["top", "top"], 1.0, 0, "rewards each head's largest logit. Its gradient has negative entries, and no positive"),
-]
-FAULTY = [
-    (["argmax", "argmax"], "misses-the-report", "has no history, as in the report"),
-    (["new leaf", "new leaf"], "misses-a-new-leaf", "has a `grad_fn`, though backward reaches neither head"),
-    (["round", "round"], "misses-zeros", "brings both heads a gradient of zero"),
-    (["soft", "argmax"], "misses-one-head", "never reaches the species head"),
-    (["argmax", "soft"], "misses-one-head", "never reaches the family head"),
-    (["soft", "round"], "misses-one-head", "brings the species head only zeros"),
-    (["round", "soft"], "misses-one-head", "brings the family head only zeros"),
-]
+# How both heads choose, or family/species; the penalty's weight; and how many specimens it ignores.
+PENALTIES = StandIns(
+    ("ways", "weight", "ignored"),
+    ("soft", 1.0, 0, SOUND, "is smooth. Each row of its gradient sums to zero, as after any softmax"),
+    ("through", 1.0, 0, SOUND, "is straight-through. Its measured slope is zero, and its gradient is not"),
+    ("soft", 1e-9, 0, SOUND, "has a weight of 1e-9. Its gradient is tiny, but not zero"),
+    ("soft", 1.0, 2, SOUND, "ignores two specimens. Their rows of the gradient are zero, and the rest is not"),
+    ("lead", 1.0, 0, SOUND, "compares two logits of each head. Its gradient has entries of 1 and -1, which cancel"),
+    ("top", 1.0, 0, SOUND, "rewards each head's largest logit. Its gradient has negative entries, and no positive"),
+    ("argmax", 1.0, 0, "misses-the-report", "has no history, as in the report"),
+    ("new leaf", 1.0, 0, "misses-a-new-leaf", "has a `grad_fn`, though backward reaches neither head"),
+    ("round", 1.0, 0, "misses-zeros", "brings both heads a gradient of zero"),
+    ("soft/argmax", 1.0, 0, "misses-one-head", "never reaches the species head"),
+    ("argmax/soft", 1.0, 0, "misses-one-head", "never reaches the family head"),
+    ("soft/round", 1.0, 0, "misses-one-head", "brings the species head only zeros"),
+    ("round/soft", 1.0, 0, "misses-one-head", "brings the family head only zeros"),
+    rejects="Your test rejects a sound penalty that {}.",
+    accepts="Your test accepts a penalty that {}.",
+)
 
 
 def penalty_cases() -> list[Record]:
-    def case(ways: list[str], weight: float, ignored: int, kind: str, description: str) -> Record:
-        # Clear winners, so that rounding keeps them and a small nudge changes none. Some of them contradict.
-        logits = {
-            "family_logits": 3 * F.one_hot(torch.tensor([0, 1, 2, 0, 2]), 3) + torch.rand(5, 3),
-            "species_logits": 3 * F.one_hot(torch.tensor([1, 4, 5, 3, 0]), 6) + torch.rand(5, 6),
-        }
-        return {"ways": ways, "weight": weight, "ignored": ignored, "kind": kind, "description": description, **logits}
-
-    sound = [case(ways, weight, ignored, "", text) for ways, weight, ignored, text in SOUND]
-    return sound + [case(ways, 1.0, 0, kind, text) for ways, kind, text in FAULTY]
-
-
-def judge_test_penalty_teaches(case: Record, seen: Record) -> None:
-    if not case["kind"] and raised_false_alarm(seen):
-        raise Mistake("false-alarm", f"Your test rejects a sound penalty that {case['description']}.")
-    if case["kind"] and not seen["objected"]:
-        raise Mistake(case["kind"], f"Your test accepts a penalty that {case['description']}.")
+    cases = PENALTIES.cases()
+    for case in cases:  # clear winners, so that rounding keeps them and a small nudge changes none; some contradict
+        case["family_logits"] = 3 * F.one_hot(torch.tensor([0, 1, 2, 0, 2]), 3) + torch.rand(5, 3)
+        case["species_logits"] = 3 * F.one_hot(torch.tensor([1, 4, 5, 3, 0]), 6) + torch.rand(5, 6)
+    return cases
 
 
 EXERCISES = [
@@ -183,7 +165,7 @@ EXERCISES = [
     Exercise(
         "test_penalty_teaches",
         penalty_cases,
-        judge_test_penalty_teaches,
+        PENALTIES.judge,
         hints=(
             "The value of the penalty cannot tell you, and neither can a measured slope. Look at what backward brings.",
             "The panel showed three ways to fail: an error, None, and zeros. Test each head for them separately.",

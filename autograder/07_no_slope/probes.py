@@ -1,4 +1,4 @@
-"""The probes record each answer's value as well as its gradients: one repair must change it, and one must not."""
+"""Runs the learner's penalty, gate and test, and records values and gradients."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, run_test
+from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, leaves_of, run_test, value_and_gradients
 
 
 def disagreement(answer: Any, case: Record, device: torch.device) -> Record:
-    leaves = {name: leaf(values, device) for name, values in case["logits"].items()}
+    leaves = leaves_of(case["logits"], device)
     penalty = answer(leaves["family_logits"], leaves["species_logits"], case["family_of"].to(device))
-    return {"gradients": gradients_of(penalty, leaves), "value": penalty.item()}
+    return value_and_gradients(penalty, leaves)
 
 
 def noise_gate(answer: Any, case: Record, device: torch.device) -> Record:
@@ -34,11 +34,12 @@ def _choose(logits: Tensor, way: str) -> Tensor:
 
 def test_penalty_teaches(answer: Any, case: Record, device: torch.device) -> Record:
     def penalty_of(family_logits: Tensor, species_logits: Tensor) -> Tensor:
-        if case["ways"] == ["lead", "lead"]:
+        if case["ways"] == "lead":
             return (family_logits[:, 1] - family_logits[:, 0] + species_logits[:, 1] - species_logits[:, 0]).sum()
-        if case["ways"] == ["top", "top"]:
+        if case["ways"] == "top":
             return (10 - family_logits.amax(dim=1) - species_logits.amax(dim=1)).mean()
-        family, species = map(_choose, (family_logits, species_logits), case["ways"])
+        ways = case["ways"].split("/")
+        family, species = _choose(family_logits, ways[0]), _choose(species_logits, ways[-1])
         agreement = (family.repeat_interleave(2, dim=1) * species).sum(dim=1)
         penalty: Tensor = case["weight"] * (1 - agreement[case["ignored"] :].mean())
         return penalty

@@ -1,17 +1,11 @@
-"""References are closed forms, or finite differences of each exercise's formula. No check is statistical."""
+"""Compares recorded values and gradients with closed forms or finite differences. No check is statistical."""
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, expect_value, is_close
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import reference_vjp
 
 
 def expect_result(seen: Record, right: Tensor, question: str) -> None:
@@ -23,8 +17,7 @@ def expect_result(seen: Record, right: Tensor, question: str) -> None:
             "In training, autograd refuses to save a tensor that was made under `inference_mode`. Which mode is on "
             "when the tensor that you multiply by gets its memory?",
         )
-    if not is_close(seen["value"], right):
-        raise Mistake("value-changed", "The result has other values than the starter's. The repair should change none.")
+    expect_value(seen["value"], right, "The result has other values than the starter's. The repair should change none.")
 
 
 def block_cases() -> list[Record]:
@@ -47,7 +40,7 @@ def judge_residual(case: Record, seen: Record) -> None:
     if not torch.equal(seen["x"], case["x"]):
         raise Mistake("input-overwritten", "`x` has other values after the call. Its caller and the branch need it.")
     expect_result(seen, branch(at) + case["x"], f"This branch ends in {case['activation']}. Whose memory gets the sum?")
-    got, right = seen["gradients"], finite_differences(lambda w: (upstream * (branch(w) + w["x"])).sum(), at)
+    got, right = seen["gradients"], reference_vjp(lambda w: branch(w) + w["x"], at, upstream)
     if got["weight"] is not None and not is_close(got["weight"], right["weight"]):
         raise Mistake(
             "write-hidden",
@@ -84,7 +77,7 @@ def judge_water_levels(case: Record, seen: Record) -> None:
             "Each day's rain gets gradient from that day's level alone. It raises all the later levels too, but "
             "backward cannot get from one day to the day before.",
         )
-    expect_gradients(got, finite_differences(lambda w: (case["upstream"] * levels(w)).sum(), at))
+    expect_gradients(got, reference_vjp(levels, at, case["upstream"]))
 
 
 def clip_cases() -> list[Record]:
@@ -112,40 +105,25 @@ def judge_faded(case: Record, seen: Record) -> None:
             expect_gradients(outcome["gradients"], {"clip": call["upstream"] * window})
 
 
-# How `add` writes to an input: the mistake of a test that misses it, and what to say.
-WRITES = {
-    "in place": ("misses-the-write", "puts the sum into `{}`."),
-    "through .data": ("misses-data", "changes `{}` through `.data`, which its version counter does not see."),
-    "same numbers": (
-        "misses-same-numbers",
-        "multiplies `{}` by 1 in place. No number changes, yet backward may raise.",
-    ),
-}
+# How `add` writes to an input, the mistake of a test that misses it, and what to say.
+WRITES = [
+    ("in place", "misses-the-write", "puts the sum into `{}`"),
+    ("through .data", "misses-data", "changes `{}` through `.data`, which its version counter does not see"),
+    ("same numbers", "misses-same-numbers", "multiplies `{}` by 1 in place. No number changes, yet backward may raise"),
+]
+ADDITIONS = StandIns(
+    ("how", "target", "earlier_writes"),
+    ("into new memory", "out", 0, SOUND, ""),
+    ("on a clone", "out", 0, SOUND, ""),
+    ("into new memory", "out", 2, SOUND, " Earlier layers had written to them, as an in-place ReLU does."),
+    *((how, x, earlier, kind, text.format(x)) for x, earlier in (("out", 1), ("x", 0)) for how, kind, text in WRITES),
+    rejects="Your test rejects an `add` that leaves both inputs alone.{}",
+    accepts="Your test accepts an `add` that {}.",
+)
 
 
 def addition_cases() -> list[Record]:
-    sound = [("into new memory", "out", 0), ("on a clone", "out", 0), ("into new memory", "out", 2)]
-    faulty = [(how, target, earlier) for target, earlier in (("out", 1), ("x", 0)) for how in WRITES]
-    return [
-        {
-            "how": how,
-            "target": target,
-            "earlier_writes": earlier,
-            "out": 1 + torch.rand(2, 3),
-            "x": 1 + torch.rand(2, 3),
-        }
-        for how, target, earlier in sound + faulty
-    ]
-
-
-def judge_test_writes_nothing(case: Record, seen: Record) -> None:
-    if case["how"] not in WRITES:
-        if raised_false_alarm(seen):
-            advice = " Earlier layers had written to them, as an in-place ReLU does." if case["earlier_writes"] else ""
-            raise Mistake("false-alarm", f"Your test rejects an `add` that leaves both inputs alone.{advice}")
-    elif not seen["objected"]:
-        kind, description = WRITES[case["how"]]
-        raise Mistake(kind, f"Your test accepts an `add` that {description.format(case['target'])}")
+    return [case | {"out": 1 + torch.rand(2, 3), "x": 1 + torch.rand(2, 3)} for case in ADDITIONS.cases()]
 
 
 EXERCISES = [
@@ -188,7 +166,7 @@ EXERCISES = [
     Exercise(
         "test_writes_nothing",
         addition_cases,
-        judge_test_writes_nothing,
+        ADDITIONS.judge,
         hints=(
             "The sum is right in every version. Look at the two inputs, before the call and after it.",
             "One kind of write changes the numbers and not the counter. Another does the opposite.",

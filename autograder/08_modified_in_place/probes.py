@@ -1,4 +1,4 @@
-"""Autograd's two refusals are this lesson's subject, so the probes record them instead of crashing."""
+"""Runs the learner's functions forward and backward, and records values and gradients, or autograd's error."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, loaded, run_test
+from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, leaves_of, loaded, run_test
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "ReLU": partial(nn.ReLU, inplace=True),
@@ -50,7 +50,7 @@ def residual(answer: Any, case: Record, device: torch.device) -> Record:
 
 
 def water_levels(answer: Any, case: Record, device: torch.device) -> Record:
-    leaves = {name: leaf(case[name], device) for name in ("keep", "rain")}
+    leaves = leaves_of(case, device, "keep", "rain")
     return _both_passes(lambda: answer(leaves["keep"], leaves["rain"].clone()), case["upstream"].to(device), leaves)
 
 

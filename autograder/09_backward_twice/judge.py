@@ -1,4 +1,4 @@
-"""References replay the training in float64, with finite differences for each update. No check is statistical."""
+"""Compares each update's gradients with a float64 replay that uses finite differences. No check is statistical."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,27 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    all_close,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Gradients, Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients, is_close
+from gradclinic.checking.probing import Gradients, Mistake, Record, Weights
+from gradclinic.checking.references import finite_differences, in_float64, mlp, weighted_sum
 
 RATE = 0.2
 State = tuple[Tensor, Tensor]
-
-
-def in_float64(weights: Weights) -> Weights:
-    return {name: tensor.double() for name, tensor in weights.items()}
-
-
-def stepped(weights: Weights, gradients: Weights) -> Weights:
-    return {name: weights[name] - RATE * gradients[name] for name in weights}
 
 
 def expect_one_update_each(case: Record, seen: Record, unit: str) -> None:
@@ -36,11 +21,7 @@ def expect_one_update_each(case: Record, seen: Record, unit: str) -> None:
 
 
 def expect_update(got: Gradients, right: Weights, previous: Weights | None, number: int) -> None:
-    if (
-        previous
-        and not all_close(got, right)
-        and all_close(got, {name: right[name] + previous[name] for name in right})
-    ):
+    if previous and not all_close(got, right) and all_close(got, weighted_sum((1, right), (1, previous))):
         raise Mistake("not-cleared", f"Update {number} uses its own gradient plus that of the update before it.")
     try:
         expect_gradients(got, right)
@@ -91,7 +72,7 @@ def judge_train_on_stream(case: Record, seen: Record) -> None:
             )
         expect_update(got, right, previous, number)
         loss, state = run_chunk(weights, state, chunk, paired)
-        weights, previous = stepped(weights, right), right
+        weights, previous = weighted_sum((1, weights), (-RATE, right)), right
         losses.append(loss)
     if not is_close(seen["losses"], torch.stack(losses)):
         raise Mistake("losses", "The updates are right, but the result should be a list with each chunk's loss.")
@@ -117,19 +98,15 @@ def song_cases() -> list[Record]:
 
 def song_loss(weights: Weights, references: Tensor, batch: list[Tensor], held: Weights | None = None) -> Tensor:
     """With `held`, the species' vectors come from those weights, and so are constants."""
-
-    def encode(recordings: Tensor, using: Weights) -> Tensor:
-        return (recordings.double() @ using["0.weight"].T + using["0.bias"]).tanh()
-
     songs, labels = batch
-    scores = encode(songs, weights) @ encode(references, held or weights).T
+    scores = mlp(weights, songs, "0").tanh() @ mlp(held or weights, references, "0").tanh().T
     return -scores.log_softmax(dim=1)[torch.arange(len(labels)), labels].mean()
 
 
 def through_a_kept_graph(loss: Callable[..., Tensor], weights: Weights, first: Weights) -> Weights:
     songs = finite_differences(partial(loss, held=first), weights)
     species = finite_differences(lambda held: loss(weights, held=held), first)
-    return {name: songs[name] + species[name] for name in weights}
+    return weighted_sum((1, songs), (1, species))
 
 
 def judge_train_on_songs(case: Record, seen: Record) -> None:
@@ -154,32 +131,29 @@ def judge_train_on_songs(case: Record, seen: Record) -> None:
                 "first `step()`. Keeping their graph avoids the error, and does not bring them up to date.",
             )
         expect_update(got, right, previous, number)
-        weights, previous = stepped(weights, right), right
+        weights, previous = weighted_sum((1, weights), (-RATE, right)), right
 
 
-FAULTS = {
-    "joined": "lets backward cross from the second chunk into the first",
-    "forgets": "starts the second chunk with an empty memory. Its gradients are those of a sound run",
-    "every-step": "detaches the state after every step",
-}
+RUNS = StandIns(
+    ("fault",),
+    ("", SOUND, ""),
+    ("joined", "misses-joined", "lets backward cross from the second chunk into the first"),
+    (
+        "forgets",
+        "misses-forgets",
+        "starts the second chunk with an empty memory. Its gradients are those of a sound run",
+    ),
+    ("every-step", "misses-every-step", "detaches the state after every step"),
+    rejects="Your test rejects a sound run. There, an output depends on every input so far, and backward from it "
+    "reaches those of its own chunk only.",
+    accepts="Your test accepts a run that {}.",
+)
 
 
 def truncation_cases() -> list[Record]:
-    return [
-        {"inputs": 0.5 + torch.rand(8), "decay": 0.8 + 0.15 * float(torch.rand(())), "fault": fault}
-        for fault in ("", "", *FAULTS)
-    ]
-
-
-def judge_test_truncation(case: Record, seen: Record) -> None:
-    if not case["fault"] and raised_false_alarm(seen):
-        raise Mistake(
-            "false-alarm",
-            "Your test rejects a sound run. There, an output depends on every input so far, and backward from it "
-            "reaches those of its own chunk only.",
-        )
-    if case["fault"] and not seen["objected"]:
-        raise Mistake(f"misses-{case['fault']}", f"Your test accepts a run that {FAULTS[case['fault']]}.")
+    sound, *faulty = RUNS.cases()
+    runs = (sound, sound, *faulty)
+    return [run | {"inputs": 0.5 + torch.rand(8), "decay": 0.8 + 0.15 * float(torch.rand(()))} for run in runs]
 
 
 EXERCISES = [
@@ -211,7 +185,7 @@ EXERCISES = [
     Exercise(
         "test_truncation",
         truncation_cases,
-        judge_test_truncation,
+        RUNS.judge,
         hints=(
             "Look at the last row of the middle picture. Which inputs are blue, and which are orange?",
             "The gradient of the last output shows two of the faults. The lost memory leaves that gradient as it "

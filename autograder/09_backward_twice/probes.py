@@ -1,4 +1,4 @@
-"""The answers are training loops, so the probes record the gradient that each `step()` used."""
+"""Runs the learner's training loops and test, and records the gradients that each `step()` used."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Gradients, Mistake, Record, leaf, loaded, run_test
+from gradclinic.checking.probing import Gradients, Mistake, Record, batches_on, copied_gradients, leaf, loaded, run_test
 
 
 class Recurrent(nn.Module):
@@ -40,12 +40,8 @@ class Recurrent(nn.Module):
 
 def _train(model: nn.Module, case: Record, loop: Callable[[torch.optim.Optimizer], Any]) -> tuple[Record, Any]:
     updates: list[Gradients] = []
-
-    def record(*_: object) -> None:
-        updates.append({name: None if p.grad is None else p.grad.clone() for name, p in model.named_parameters()})
-
     optimizer = torch.optim.SGD(model.parameters(), lr=case["rate"])
-    optimizer.register_step_post_hook(record)
+    optimizer.register_step_post_hook(lambda *_: updates.append(copied_gradients(model)))
     try:
         result = loop(optimizer)
     except RuntimeError as error:
@@ -65,13 +61,10 @@ def _train(model: nn.Module, case: Record, loop: Callable[[torch.optim.Optimizer
     return {"updates": updates, "gradients": updates[-1] if updates else {}}, result
 
 
-def _batches(case: Record, device: torch.device) -> list[tuple[Tensor, Tensor]]:
-    return [(inputs.to(device), targets.to(device)) for inputs, targets in case["batches"]]
-
-
 def train_on_stream(answer: Any, case: Record, device: torch.device) -> Record:
     model = loaded(Recurrent(len(case["weights"]["input_weight"]), case["paired"]), case["weights"], device)
-    seen, losses = _train(model, case, lambda optimizer: answer(model, optimizer, _batches(case, device)))
+    chunks = batches_on(case["batches"], device)
+    seen, losses = _train(model, case, lambda optimizer: answer(model, optimizer, chunks))
     if not isinstance(losses, (list, tuple)):
         return {**seen, "losses": None}
     with_history = any(isinstance(loss, Tensor) and loss.requires_grad for loss in losses)
@@ -81,8 +74,8 @@ def train_on_stream(answer: Any, case: Record, device: torch.device) -> Record:
 def train_on_songs(answer: Any, case: Record, device: torch.device) -> Record:
     size, features = case["weights"]["0.weight"].shape
     encoder = loaded(nn.Sequential(nn.Linear(features, size), nn.Tanh()), case["weights"], device)
-    references = case["references"].to(device)
-    return _train(encoder, case, lambda optimizer: answer(encoder, optimizer, references, _batches(case, device)))[0]
+    references, batches = case["references"].to(device), batches_on(case["batches"], device)
+    return _train(encoder, case, lambda optimizer: answer(encoder, optimizer, references, batches))[0]
 
 
 def test_truncation(answer: Any, case: Record, device: torch.device) -> Record:

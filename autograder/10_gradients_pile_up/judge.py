@@ -1,18 +1,11 @@
-"""References are the closed-form gradient of a linear layer's squared error. No check is statistical."""
+"""Compares each step's gradients with the closed form for a linear layer. No check is statistical."""
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    all_close,
-    expect_gradients,
-    is_close,
-    is_silent,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients, is_close, is_silent
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import weighted_sum
 
 Batch = list[Tensor]
 
@@ -35,16 +28,12 @@ def gradient(weights: Weights, batch: Batch) -> Weights:
     return {"weight": batch[0].T @ slopes, "bias": slopes.sum(dim=0)}
 
 
-def total(*terms: tuple[float, Weights]) -> Weights:
-    return {name: torch.stack([share * term[name] for share, term in terms]).sum(dim=0) for name in terms[0][1]}
-
-
 def norm(gradients: Weights) -> float:
     return float(torch.cat([each.flatten() for each in gradients.values() if each is not None]).norm())
 
 
 def clipped(gradients: Weights, limit: float) -> Weights:
-    return total((min(1.0, limit / norm(gradients)), gradients))
+    return weighted_sum((min(1.0, limit / norm(gradients)), gradients))
 
 
 def expect_steps(seen: Record, calls: int) -> None:
@@ -58,6 +47,10 @@ def expect_steps(seen: Record, calls: int) -> None:
             "nothing-to-apply",
             "The optimizer stepped with no gradient to apply. What happens to `.grad` just before `step()`?",
         )
+
+
+def plus_previous(own: Weights, seen: Record, index: int) -> Weights:
+    return weighted_sum((1, own), (1, seen["steps"][index - 1]["gradients"]))
 
 
 def piled_up(index: int) -> Mistake:
@@ -85,7 +78,7 @@ def judge_train_step(case: Record, seen: Record) -> None:
         if not all_close(got, clipped(own, 10)):
             if all_close(got, own):
                 raise Mistake("not-clipped", "In mixed precision, a gradient with a norm over 10 reached the step.")
-            if index and all_close(got, clipped(total((1, own), (1, seen["steps"][index - 1]["gradients"])), 10)):
+            if index and all_close(got, clipped(plus_previous(own, seen, index), 10)):
                 raise piled_up(index)
             if all_close(got, clipped(own, norm(got))):
                 raise Mistake(
@@ -114,16 +107,16 @@ def judge_big_step(case: Record, seen: Record) -> None:
         sizes = [len(inputs) for inputs, _ in pieces]
         if all_close(got, whole):
             continue
-        if any(all_close(got, total((share, each[-1]))) for share in (1, 1 / len(each), sizes[-1] / sum(sizes))):
+        if any(all_close(got, weighted_sum((x, each[-1]))) for x in (1, 1 / len(each), sizes[-1] / sum(sizes))):
             raise Mistake("last-piece-only", "The step uses only the last piece. What became of the others' gradients?")
-        if all_close(got, total(*((1 / len(each), part) for part in each))):
+        if all_close(got, weighted_sum(*((1 / len(each), part) for part in each))):
             raise Mistake(
                 "pieces-count-equally",
                 f"With pieces of {sizes} rows, every piece counts the same. Every row should count the same.",
             )
-        if index and all_close(got, total((1, whole), (1, seen["steps"][index - 1]["gradients"]))):
+        if index and all_close(got, plus_previous(whole, seen, index)):
             raise piled_up(index)
-        if len(pieces) != (columns := pieces[0][1].shape[1]) and all_close(got, total((columns, whole))):
+        if len(pieces) != (columns := pieces[0][1].shape[1]) and all_close(got, weighted_sum((columns, whole))):
             raise Mistake(
                 "wrong-scale",
                 f"The gradient is {columns} times too large, and the targets have {columns} columns. "
@@ -151,8 +144,8 @@ def calibration(case: Record, limit: float = 1.0, clear: bool = True) -> Weights
     weights, names = case["weights"], ["weight"] if case["frozen"] else ["weight", "bias"]
     applied = {name: torch.zeros_like(weights[name]) for name in names}
     for batch in case["batches"]:
-        applied = clipped(total((0 if clear else 1, applied), (1, gradient(weights, batch))), limit)
-        weights = weights | total((-0.1, applied), (1, weights))
+        applied = clipped(weighted_sum((0 if clear else 1, applied), (1, gradient(weights, batch))), limit)
+        weights = weights | weighted_sum((-0.1, applied), (1, weights))
     return {name: weights[name] - case["weights"][name] for name in names}
 
 
@@ -179,47 +172,42 @@ def judge_calibrate(case: Record, seen: Record) -> None:
     )
 
 
-SOUND = "clear backward step"
-# kind, the full-precision branch, the mixed one, description
-FAULTS = [
-    ("misses-the-pile", "backward step", "backward step", "never clears"),
-    ("misses-the-report", SOUND, "backward step", "does not clear when `mixed` is true, as in the report"),
-    ("misses-the-other-branch", "backward step", SOUND, "does not clear when `mixed` is false"),
+USUAL, LATE, NEVER = "clear backward step", "backward step clear", "backward step"
+STEPS = StandIns(
+    ("full", "mixed"),
     (
-        "misses-a-run",
+        USUAL,
+        USUAL,
+        SOUND,
+        "a sound step. Does it allow for rounding? Does it keep the old value of the weight, or only another name "
+        "for a tensor that changes in place?",
+    ),
+    (LATE, LATE, SOUND, "a sound step that clears after `step()`. That leaves no `.grad` to look at."),
+    (NEVER, NEVER, "misses-the-pile", "never clears"),
+    (USUAL, NEVER, "misses-the-report", "does not clear when `mixed` is true, as in the report"),
+    (NEVER, USUAL, "misses-the-other-branch", "does not clear when `mixed` is false"),
+    (
         "clear backward step clear",
-        "backward step",
+        NEVER,
+        "misses-a-run",
         "does not clear when `mixed` is true. Its other branch clears before and after, so the pile shows only "
         "over calls in a row",
     ),
-    ("misses-no-move", SOUND, "backward clear step", "clears just before it steps when `mixed` is true"),
-    ("misses-no-move", "clear backward", SOUND, "never calls `step()` when `mixed` is false"),
-    ("misses-a-double", *["clear backward backward step"] * 2, "applies twice the gradient, every time"),
-]
+    (USUAL, "backward clear step", "misses-no-move", "clears just before it steps when `mixed` is true"),
+    ("clear backward", USUAL, "misses-no-move", "never calls `step()` when `mixed` is false"),
+    (*["clear backward backward step"] * 2, "misses-a-double", "applies twice the gradient, every time"),
+    rejects="Your test rejects {}",
+    accepts="Your test accepts a step that {}.",
+)
 
 
 def order_cases() -> list[Record]:
-    orders = [(SOUND, SOUND), ("backward step clear",) * 2, *((full, mixed) for _, full, mixed, _ in FAULTS)]
-    return [{"weight": 1 + torch.rand(()), "full": full, "mixed": mixed} for full, mixed in orders]
+    return [case | {"weight": 1 + torch.rand(())} for case in STEPS.cases()]
 
 
 def judge_test_step(case: Record, seen: Record) -> None:
-    for kind, full, mixed, description in FAULTS:
-        if (full, mixed) == (case["full"], case["mixed"]):
-            if not seen["objected"]:
-                raise Mistake(kind, f"Your test accepts a step that {description}.")
-            return
-    if case["full"] != SOUND and seen["objected"]:
-        raise Mistake(
-            "false-alarm",
-            "Your test rejects a sound step that clears after `step()`. That leaves no `.grad` to look at.",
-        )
-    if raised_false_alarm(seen):
-        raise Mistake(
-            "false-alarm",
-            "Your test rejects a sound step. Does it allow for rounding? Does it keep the old value of the weight, "
-            "or only another name for a tensor that changes in place?",
-        )
+    # After a late clearing `.grad` is None. A test that raises on that is told so, and not its error.
+    STEPS.judge(case, seen | {"error": ""} if case["full"] == LATE else seen)
 
 
 EXERCISES = [

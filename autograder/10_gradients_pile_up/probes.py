@@ -1,11 +1,11 @@
-"""The probes record what each step is given, so it does not matter where an answer clears."""
+"""Runs the learner's training steps and test, and records the weights and gradients at each `step()`."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Record, leaf, plain, run_test
+from gradclinic.checking.probing import Record, batches_on, copied_gradients, leaf, plain, run_test
 
 
 class Line(nn.Module):
@@ -32,16 +32,11 @@ class Line(nn.Module):
 
 def _watched(model: Line, steps: list[Record]) -> torch.optim.Optimizer:
     def note(*_: Any) -> None:
-        gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
-        steps.append(plain({"weights": dict(model.named_parameters()), "gradients": gradients}))
+        steps.append(plain({"weights": dict(model.named_parameters()), "gradients": copied_gradients(model)}))
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
     optimizer.register_step_pre_hook(note)
     return optimizer
-
-
-def _moved(batches: list[list[Tensor]], device: torch.device) -> list[tuple[Tensor, Tensor]]:
-    return [(inputs.to(device), targets.to(device)) for inputs, targets in batches]
 
 
 def _last(steps: list[Record]) -> Record:
@@ -52,7 +47,7 @@ def train_step(answer: Any, case: Record, device: torch.device) -> Record:
     model = Line(case["weights"], device)
     steps: list[Record] = []
     optimizer = _watched(model, steps)
-    losses = [answer(model, optimizer, batch, case["mixed"]) for batch in _moved(case["batches"], device)]
+    losses = [answer(model, optimizer, batch, case["mixed"]) for batch in batches_on(case["batches"], device)]
     with torch.autocast(device.type, dtype=torch.bfloat16, enabled=case["mixed"]):
         asked = torch.is_autocast_enabled(device.type)  # a device without bfloat16 turns it off
     return {**_last(steps), "losses": losses, "precision_kept": model.autocast == asked}
@@ -63,14 +58,14 @@ def big_step(answer: Any, case: Record, device: torch.device) -> Record:
     steps: list[Record] = []
     optimizer = _watched(model, steps)
     for pieces in case["calls"]:
-        answer(model, optimizer, _moved(pieces, device))
+        answer(model, optimizer, batches_on(pieces, device))
     return {**_last(steps), "most_rows_held": model.most_rows_held}
 
 
 def calibrate(answer: Any, case: Record, device: torch.device) -> Record:
     model = Line(case["weights"], device)
     model.bias.requires_grad_(not case["frozen"])
-    answer(model, _moved(case["batches"], device))
+    answer(model, batches_on(case["batches"], device))
     return {"weights": dict(model.named_parameters())}
 
 

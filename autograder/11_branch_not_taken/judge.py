@@ -1,10 +1,10 @@
-"""References are closed forms in float64. No check is statistical."""
+"""Compares recorded values and gradients with closed forms in float64. No check is statistical."""
 
 import math
 
 import torch
 
-from gradclinic.checking.judging import Exercise, expect_gradients, is_close, raised_false_alarm
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, is_close
 from gradclinic.checking.probing import Mistake, Record
 
 # kind, a ray that stands for it, what a NaN there suggests
@@ -88,22 +88,22 @@ def judge_masked_entropy(case: Record, seen: Record) -> None:
     expect_gradients(seen["gradients"], {"logits": slopes})
 
 
-SOUND = {
-    "guarded": "whose logarithm has a guarded input",
-    "flat": "whose gradient is zero outside its seams",
-    "steep": "whose gradient is large, but finite",
-}
-# function: kind, description
-FAULTY = {
-    "below": ("misses-a-side", "is NaN for inputs well below its seams"),
-    "above": ("misses-a-side", "is NaN for inputs well above its seams"),
-    "first-seam": ("misses-a-seam", "is NaN exactly at its first seam, and nowhere else"),
-    "last-seam": ("misses-a-seam", "is NaN exactly at its last seam, and nowhere else"),
-    "infinite": ("misses-infinity", "is infinite at a seam, and never NaN"),
-    "overflow": ("misses-an-overflow", "is NaN above 89, where an unused `exp` overflows"),
-    "overflow-below": ("misses-an-overflow", "is NaN below -89, where an unused `exp(-x)` overflows"),
-    "between": ("misses-the-middle", "is NaN on a stretch just over 1 wide, between its two seams"),
-}
+FUNCTIONS = StandIns(
+    ("function",),
+    ("guarded", SOUND, "whose logarithm has a guarded input"),
+    ("flat", SOUND, "whose gradient is zero outside its seams"),
+    ("steep", SOUND, "whose gradient is large, but finite"),
+    ("below", "misses-a-side", "is NaN for inputs well below its seams"),
+    ("above", "misses-a-side", "is NaN for inputs well above its seams"),
+    ("first-seam", "misses-a-seam", "is NaN exactly at its first seam, and nowhere else"),
+    ("last-seam", "misses-a-seam", "is NaN exactly at its last seam, and nowhere else"),
+    ("infinite", "misses-infinity", "is infinite at a seam, and never NaN"),
+    ("overflow", "misses-an-overflow", "is NaN above 89, where an unused `exp` overflows"),
+    ("overflow-below", "misses-an-overflow", "is NaN below -89, where an unused `exp(-x)` overflows"),
+    ("between", "misses-the-middle", "is NaN on a stretch just over 1 wide, between its two seams"),
+    rejects="Your test rejects a sound function {}.",
+    accepts="Your test accepts a function whose gradient {}.",
+)
 
 
 def function_cases() -> list[Record]:
@@ -111,19 +111,10 @@ def function_cases() -> list[Record]:
         low = 3 + (2 * int(torch.randint(2**14, ())) + 1) / 2**14  # exact in float32, and on no round grid
         return [low, low + 3]
 
-    drawn = {function: seams() for function in (*SOUND, *FAULTY)}
+    drawn = {case["function"]: seams() for case in FUNCTIONS.cases()}
     # A coarse grid can land in one narrow stretch by luck. With steps of 2 it cannot land in all three.
     shifted = [("between", [seam + shift for seam in drawn["between"]]) for shift in (0.75, 1.5)]
     return [{"function": function, "seams": at} for function, at in (*drawn.items(), *shifted)]
-
-
-def judge_test_branches(case: Record, seen: Record) -> None:
-    function = case["function"]
-    if function in SOUND and raised_false_alarm(seen):
-        raise Mistake("false-alarm", f"Your test rejects a sound function {SOUND[function]}.")
-    if function in FAULTY and not seen["objected"]:
-        kind, description = FAULTY[function]
-        raise Mistake(kind, f"Your test accepts a function whose gradient {description}.")
 
 
 EXERCISES = [
@@ -159,7 +150,7 @@ EXERCISES = [
     Exercise(
         "test_branches",
         function_cases,
-        judge_test_branches,
+        FUNCTIONS.judge,
         hints=(
             "The assertion is fine. Which inputs can `torch.rand` never produce?",
             "A grid that is fine enough lands in every stretch that is 1 wide. Will it land exactly on a seam?",

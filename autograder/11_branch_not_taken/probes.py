@@ -1,4 +1,4 @@
-"""A mask keeps the values finite, so the probes record each entry's gradient beside them."""
+"""Runs the learner's masked functions and test, and records the values and each entry's gradient."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, run_test
+from gradclinic.checking.probing import Mistake, Record, gradients_of, leaf, run_test, value_and_gradients
 
 
 def enclosed_share(answer: Any, case: Record, device: torch.device) -> Record:
@@ -20,7 +20,7 @@ def enclosed_share(answer: Any, case: Record, device: torch.device) -> Record:
 def masked_entropy(answer: Any, case: Record, device: torch.device) -> Record:
     logits = leaf(case["logits"], device)
     entropy = answer(logits.clone(), case["legal"].to(device))  # as a network's output, it is no leaf
-    return {"gradients": gradients_of(entropy, {"logits": logits}), "value": entropy.item()}
+    return value_and_gradients(entropy, {"logits": logits})
 
 
 # Each takes the input and two seams, low < high.

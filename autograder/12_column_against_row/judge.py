@@ -1,9 +1,9 @@
-"""References are closed forms. No check is statistical."""
+"""Compares recorded values and gradients with closed forms. No check is statistical."""
 
 import torch
 import torch.nn.functional as F
 
-from gradclinic.checking.judging import Exercise, expect_gradients, is_close, is_silent, raised_false_alarm
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, is_close, is_silent
 from gradclinic.checking.probing import Mistake, Record
 
 
@@ -90,33 +90,18 @@ def judge_replay_loss(case: Record, seen: Record) -> None:
 
 
 LOSSES = [("mse_loss", "mean"), ("mse_loss", "sum"), ("l1_loss", "mean"), ("huber_loss", "mean")]
-
-
-def loss_cases() -> list[Record]:
-    return [
-        {"function": function, "reduction": reduction, "paired": paired, "warns": warns}
-        for paired, warns in ((True, True), (False, True), (False, False))
-        for function, reduction in LOSSES
-    ]
-
-
-def judge_test_pairing(case: Record, seen: Record) -> None:
-    loss = f"`{case['function']}` with a {case['reduction']}"
-    if case["paired"]:
-        if raised_false_alarm(seen):
-            raise Mistake(
-                "false-alarm",
-                f"Your test rejects a loss that pairs properly: {loss}. Assert something that holds for every way "
-                "of measuring an error.",
-            )
-    elif not seen["objected"]:
-        if not case["warns"]:
-            raise Mistake("needs-the-warning", "Your test accepts a loss that compares all pairs without a warning.")
-        raise Mistake(
-            "misses-all-pairs",
-            f"Your test accepts {loss} over all pairs. Do you pass a column and a row? On your inputs, would the "
-            "wrong pairs give anything different from the right ones?",
-        )
+ADVICE = (
+    "Do you pass a column and a row? On your inputs, would the wrong pairs give anything different from the right ones?"
+)
+PAIRINGS = StandIns(
+    ("function", "reduction", "paired", "warns"),
+    *((f, how, True, True, SOUND, f"`{f}` with a {how}") for f, how in LOSSES),
+    *((f, how, False, True, "misses-all-pairs", f"`{f}` with a {how} over all pairs. {ADVICE}") for f, how in LOSSES),
+    *((*x, False, False, "needs-the-warning", "a loss that compares all pairs without a warning.") for x in LOSSES),
+    rejects="Your test rejects a loss that pairs properly: {}. Assert something that holds for every way "
+    "of measuring an error.",
+    accepts="Your test accepts {}",
+)
 
 
 EXERCISES = [
@@ -148,8 +133,8 @@ EXERCISES = [
     ),
     Exercise(
         "test_pairing",
-        loss_cases,
-        judge_test_pairing,
+        PAIRINGS.cases,
+        PAIRINGS.judge,
         hints=(
             "You do not know the formula. Is there a critic whose loss you know all the same?",
             "Look at the picture of the perfect critic. Which cells are zero? What must the returns be like for the "

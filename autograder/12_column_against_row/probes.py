@@ -1,4 +1,4 @@
-"""A table of all pairs changes a loss's value and its gradient, so the probes record both."""
+"""Runs the learner's losses and test, and records values and gradients."""
 
 from typing import Any
 
@@ -6,19 +6,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gradclinic.checking.probing import Record, gradients_of, leaf, run_test
+from gradclinic.checking.probing import Record, leaf, leaves_of, run_test, value_and_gradients
 
 
 def critic_loss(answer: Any, case: Record, device: torch.device) -> Record:
     values = leaf(case["values"], device)
-    loss = answer(values, case["returns"].to(device))
-    return {"gradients": gradients_of(loss, {"values": values}), "value": loss.item()}
+    return value_and_gradients(answer(values, case["returns"].to(device)), {"values": values})
 
 
 def replay_loss(answer: Any, case: Record, device: torch.device) -> Record:
-    leaves = {name: leaf(case[name], device) for name in ("q", "next_q")}
+    leaves = leaves_of(case, device, "q", "next_q")
     loss = answer(*leaves.values(), *(case[name].to(device) for name in ("actions", "rewards", "weights")))
-    return {"gradients": gradients_of(loss, leaves), "value": loss.item()}
+    return value_and_gradients(loss, leaves)
 
 
 def test_pairing(answer: Any, case: Record, device: torch.device) -> Record:

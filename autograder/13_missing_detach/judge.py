@@ -1,16 +1,11 @@
-"""References are closed forms, with no autograd. No check is statistical."""
+"""Compares recorded values and gradients with closed forms. No check is statistical."""
 
 import torch
-from torch import Tensor
 
-from gradclinic.checking.judging import Exercise, expect_gradients, is_close, is_silent, raised_false_alarm
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, expect_value, is_close, is_silent
 from gradclinic.checking.probing import Mistake, Record
 
-
-def expect_value(seen: Record, right: Tensor) -> None:
-    if not is_close(seen["value"], right):
-        message = f"The loss is {seen['value']:.4g}, but it should have stayed {right:.4g}. A cut changes no value."
-        raise Mistake("value-changed", message)
+CHANGED = "The loss is {got:.4g}, but it should have stayed {right:.4g}. A cut changes no value."
 
 
 def stall_cases() -> list[Record]:
@@ -39,7 +34,7 @@ def judge_td_loss(case: Record, seen: Record) -> None:
     on_prediction = torch.zeros_like(table).index_put(here, pulls, accumulate=True)
     on_target = torch.zeros_like(table).index_put(there, -pulls * batch["goes_on"], accumulate=True)
 
-    expect_value(seen, errors.square().mean())
+    expect_value(seen["value"], errors.square().mean(), CHANGED)
     if is_close(got["policy_net"], on_prediction + on_target):
         raise Mistake("target-attached", "With one network in both roles, the values of the next states get gradient.")
     if is_close(got["policy_net"], on_target):
@@ -65,7 +60,7 @@ def judge_ppo_loss(case: Record, seen: Record) -> None:
     gain = torch.where(clipped, ratio.clamp(0.8, 1.2), ratio) * advantages
     from_gain, from_brake = -gain * ~clipped / len(gain), change / len(gain)
 
-    expect_value(seen, (0.5 * change.square() - gain).mean())
+    expect_value(seen["value"], (0.5 * change.square() - gain).mean(), CHANGED)
     if is_close(got["new"], from_brake):
         raise Mistake("only-the-brake", "`new` gets the brake's gradient alone. The advantages teach it nothing.")
     if not is_silent(got["old"]):
@@ -90,7 +85,7 @@ def judge_codebook_loss(case: Record, seen: Record) -> None:
     pull = 2 * gaps / gaps.numel()
     on_rows = torch.zeros_like(case["codebook"]).index_add(0, case["chosen"], -pull)
 
-    expect_value(seen, 1.25 * gaps.square().mean())
+    expect_value(seen["value"], 1.25 * gaps.square().mean(), CHANGED)
     if is_close(got["encoded"], pull) and is_close(got["codebook"], 0.25 * on_rows):
         raise Mistake("swapped", "The vectors get the full pull and the codebook a quarter. It should be the reverse.")
     for name, full in (("encoded", pull), ("codebook", on_rows)):
@@ -101,28 +96,18 @@ def judge_codebook_loss(case: Record, seen: Record) -> None:
     expect_gradients(got, {"encoded": 0.25 * pull, "codebook": on_rows})
 
 
-# Whether the prediction moves, the share of the target's gradient that passes, and what a test has then missed.
-FAULTS = {
-    (True, 1.0): ("misses-the-report", "whose target is attached. Could your transition show that?"),
-    (True, 0.1): ("misses-a-leak", "that lets a tenth of the target's gradient through."),
-    (True, 0.001): ("misses-a-leak", "that lets a thousandth of the target's gradient through. None should pass."),
-    (False, 1.0): ("misses-the-wrong-end", "that moves the target, and not the prediction."),
-    (False, 0.0): ("misses-no-learning", "whose gradient is zero everywhere."),
-}
-
-
-def version_cases() -> list[Record]:
-    return [{"prediction": prediction, "target": target} for prediction, target in ((True, 0.0), *FAULTS)]
-
-
-def judge_test_target_stands_still(case: Record, seen: Record) -> None:
-    fault = FAULTS.get((case["prediction"], case["target"]))
-    if fault is None and raised_false_alarm(seen):
-        raise Mistake(
-            "false-alarm", "Your test rejects a sound loss. Which entries of the table does your transition predict?"
-        )
-    if fault and not seen["objected"]:
-        raise Mistake(fault[0], f"Your test accepts a loss {fault[1]}")
+# Whether the prediction moves, and the share of the target's gradient that passes.
+LOSSES = StandIns(
+    ("prediction", "target"),
+    (True, 0.0, SOUND, "Which entries of the table does your transition predict?"),
+    (True, 1.0, "misses-the-report", "whose target is attached. Could your transition show that?"),
+    (True, 0.1, "misses-a-leak", "that lets a tenth of the target's gradient through."),
+    (True, 0.001, "misses-a-leak", "that lets a thousandth of the target's gradient through. None should pass."),
+    (False, 1.0, "misses-the-wrong-end", "that moves the target, and not the prediction."),
+    (False, 0.0, "misses-no-learning", "whose gradient is zero everywhere."),
+    rejects="Your test rejects a sound loss. {}",
+    accepts="Your test accepts a loss {}",
+)
 
 
 EXERCISES = [
@@ -164,8 +149,8 @@ EXERCISES = [
     ),
     Exercise(
         "test_target_stands_still",
-        version_cases,
-        judge_test_target_stands_still,
+        LOSSES.cases,
+        LOSSES.judge,
         hints=(
             "What is `ahead` multiplied by in this transition?",
             "Let the day go on. Row 0 of the table is then used only by the prediction, and row 1 only by the target.",

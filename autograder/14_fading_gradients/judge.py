@@ -1,9 +1,10 @@
-"""References are the answer's own measured slope, and a closed form that is exact in float16. None is statistical."""
+"""Compares recorded slopes with measured ones, and updates with an exact closed form. No check is statistical."""
 
 import torch
 
-from gradclinic.checking.judging import Exercise, all_close, expect_gradients, raised_false_alarm
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients
 from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.references import weighted_sum
 
 FAR_LEFT = -(2.0**20)  # a shifted leaky ReLU is negative here; a right formula may overflow, which is forgiven
 
@@ -87,7 +88,7 @@ def judge_scaled_step(case: Record, seen: Record) -> None:
             "The weights did not move. The true gradient is near 1e-8, and it became zero in float16. Is it already "
             "scaled when backward gets there, and still in float32 when it is unscaled?",
         )
-    if all_close(got, {name: scale * gradient for name, gradient in right.items()}):
+    if all_close(got, weighted_sum((scale, right))):
         raise Mistake("still-scaled", f"The update is {scale:g} times too large, which is the value of `scale`.")
     with_leftovers = ({name: gradient + left for name, gradient in right.items()} for left in (1 / scale, 1))
     if not all_close(got, right) and any(all_close(got, each) for each in with_leftovers):
@@ -95,18 +96,19 @@ def judge_scaled_step(case: Record, seen: Record) -> None:
     expect_gradients(got, right)
 
 
-SOUND = {
-    "plain": "Every entry of every parameter gets a gradient, and moves",
-    "one-dead-unit": "One unit is dead, so some entries of a gradient are zero, and the others learn",
-    "one-factor-zero": "One factor starts at zero, so other parameters have no gradient in the first step only",
-    "tiny": "Its gradients are near 1e-6, which is plenty for AdamW",
-    "small-bfloat16": "One parameter is in bfloat16, but so near zero that every step moves it",
-}
-FAULTS = {
-    "dead": "a dead layer. Its weights get no gradient, though weight decay still moves them",
-    "both-factors-zero": "two factors that both start at zero",
-    "rounded-away": "a bfloat16 parameter that gets a gradient and never changes",
-}
+MODELS = StandIns(
+    ("name",),
+    ("plain", SOUND, "Every entry of every parameter gets a gradient, and moves"),
+    ("one-dead-unit", SOUND, "One unit is dead, so some entries of a gradient are zero, and the others learn"),
+    ("factor-zero", SOUND, "One factor starts at zero, so other parameters have no gradient in the first step only"),
+    ("tiny", SOUND, "Its gradients are near 1e-6, which is plenty for AdamW"),
+    ("small-bfloat16", SOUND, "One parameter is in bfloat16, but so near zero that every step moves it"),
+    ("dead", "misses-dead", "a dead layer. Its weights get no gradient, though weight decay still moves them"),
+    ("both-factors-zero", "misses-both-factors-zero", "two factors that both start at zero"),
+    ("rounded-away", "misses-rounded-away", "a bfloat16 parameter that gets a gradient and never changes"),
+    rejects="Your test rejects a sound model. {}.",
+    accepts="Your test accepts a model with {}.",
+)
 
 
 def learning_cases() -> list[Record]:
@@ -124,15 +126,7 @@ def learning_cases() -> list[Record]:
             "loss_weight": 1e-7 if name == "tiny" else 1.0,
         }
 
-    return [case(name) for name in (*SOUND, *FAULTS)]
-
-
-def judge_test_all_learn(case: Record, seen: Record) -> None:
-    name = case["name"]
-    if name in SOUND and raised_false_alarm(seen):
-        raise Mistake("false-alarm", f"Your test rejects a sound model. {SOUND[name]}.")
-    if name in FAULTS and not seen["objected"]:
-        raise Mistake(f"misses-{name}", f"Your test accepts a model with {FAULTS[name]}.")
+    return [case(**model) for model in MODELS.cases()]
 
 
 EXERCISES = [
@@ -166,7 +160,7 @@ EXERCISES = [
     Exercise(
         "test_all_learn",
         learning_cases,
-        judge_test_all_learn,
+        MODELS.judge,
         hints=(
             "A parameter can move without a gradient, and can have a gradient without moving.",
             "Copy the parameters first, with `clone()`. Judge after the third step, and judge each parameter as a "

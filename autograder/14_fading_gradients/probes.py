@@ -1,4 +1,7 @@
-"""Half precision comes from explicit casts, not from autocast, so that it acts alike on every device."""
+"""Runs the learner's activation, scaled step and test, and records values, slopes and the update applied.
+
+Half precision comes from explicit casts, not from autocast, so that it acts alike on every device.
+"""
 
 from typing import Any
 

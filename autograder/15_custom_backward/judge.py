@@ -1,36 +1,19 @@
-"""References are finite differences of each forward pass, weighted by the incoming gradient. None is statistical."""
-
-from collections.abc import Callable
+"""Compares recorded gradients with finite differences, weighted by the incoming one. No check is statistical."""
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import (
-    Exercise,
-    Weights,
-    expect_gradients,
-    finite_differences,
-    is_close,
-    raised_false_alarm,
-)
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.judging import SOUND, Exercise, StandIns, expect_gradients, expect_value, is_close
+from gradclinic.checking.probing import Mistake, Record, Weights
+from gradclinic.checking.references import reference_vjp
 
-Forward = Callable[[Weights], Tensor]
+CHANGED = "The forward pass was right, and now it gives other values."
 
 
 def uneven(*shape: int) -> Tensor:
     """Entries of both signs, well away from 0 and 1."""
     sizes = 1.5 + 2 * torch.rand(shape)
     return sizes * (-1) ** torch.arange(sizes.numel()).reshape(shape)
-
-
-def pulled_back(forward: Forward, inputs: Weights, incoming: Tensor) -> Weights:
-    return finite_differences(lambda at: (incoming * forward(at)).sum(), inputs)
-
-
-def expect_value(seen: Record, value: Tensor) -> None:
-    if not is_close(seen["value"], value):
-        raise Mistake("value-changed", "The forward pass was right, and now it gives other values.")
 
 
 def frame_cases() -> list[Record]:
@@ -45,8 +28,9 @@ def judge_frame_loss(case: Record, seen: Record) -> None:
         return -at["scores"].log_softmax(dim=1).gather(1, case["labels"][:, None])[:, 0]
 
     inputs, incoming, got = {"scores": case["scores"]}, case["incoming"], seen["gradients"]["scores"]
-    expect_value(seen, forward(inputs))
-    expected, slopes = pulled_back(forward, inputs, incoming), pulled_back(forward, inputs, torch.ones(()))["scores"]
+    expect_value(seen["value"], forward(inputs), CHANGED)
+    expected = reference_vjp(forward, inputs, incoming)
+    slopes = reference_vjp(forward, inputs, torch.ones(()))["scores"]
     if not is_close(got, expected["scores"]):
         if any(is_close(got, factor * slopes) for factor in (1, 1 / len(incoming), 0.1 / 64)):
             raise Mistake("ignores-incoming", "The gradient takes no account of what was done with the losses.")
@@ -83,15 +67,15 @@ def judge_limiter(case: Record, seen: Record) -> None:
         return at["ceiling"] * torch.tanh(at["signal"] / at["ceiling"])
 
     inputs, incoming, got = case["inputs"], case["incoming"], seen["gradients"]["ceiling"]
-    expect_value(seen, forward(inputs))
-    expected = pulled_back(forward, inputs, incoming)
+    expect_value(seen["value"], forward(inputs), CHANGED)
+    expected = reference_vjp(forward, inputs, incoming)
     outside = (incoming * forward(inputs) / inputs["ceiling"]).sum(dim=0)
     if is_close(got, outside) or is_close(got, expected["ceiling"] - outside):
         raise Mistake(
             "one-route-only",
             "The gradient of `ceiling` is only a part of its slope. In how many places does it enter the formula?",
         )
-    if is_close(got, pulled_back(forward, inputs, torch.ones(()))["ceiling"]):
+    if is_close(got, reference_vjp(forward, inputs, torch.ones(()))["ceiling"]):
         raise Mistake("ignores-incoming", "The gradient of `ceiling` takes no account of what follows the limiter.")
     expect_gradients(seen["gradients"], expected)
 
@@ -111,7 +95,7 @@ def judge_fade(case: Record, seen: Record) -> None:
     def forward(at: Weights) -> Tensor:
         return at["signal"] * at["gain"]
 
-    expect_value(seen, forward(case["inputs"]))
+    expect_value(seen["value"], forward(case["inputs"]), CHANGED)
     if seen["wrote_grad"]:
         raise Mistake(
             "writes-grad",
@@ -123,41 +107,35 @@ def judge_fade(case: Record, seen: Record) -> None:
             "gain-is-cut",
             "`gain` gets no gradient. Does autograd know that it is an input? Does `backward` return one for it?",
         )
-    expected = pulled_back(forward, case["inputs"], case["incoming"])
+    expected = reference_vjp(forward, case["inputs"], case["incoming"])
     expect_gradients(seen["gradients"], {name: expected[name] for name in seen["gradients"]})
 
 
-# kind, what becomes of the incoming gradient, the open interval where the slope is doubled, description
-FAULTS: list[tuple[str, str, list[float], str]] = [
-    ("misses-a-wrong-slope", "used", [-1e9, 1e9], "returns twice the slope"),
-    ("misses-the-report", "ignored", [], "ignores `incoming`, as in the report"),
-    ("misses-the-average", "averaged", [], "uses the mean of `incoming` for every entry"),
-    ("misses-a-region", "used", [-1e9, -2.0], "is wrong for inputs under -2"),
-    ("misses-a-region", "used", [2.0, 1e9], "is wrong for inputs over 2"),
-    ("misses-a-region", "used", [-1.95, -0.95], "is wrong for inputs between -1.95 and -0.95"),
-    ("misses-a-region", "used", [-0.45, 0.55], "is wrong for inputs between -0.45 and 0.55"),
-    ("misses-a-region", "used", [0.1, 1.1], "is wrong for inputs between 0.1 and 1.1"),
-    ("misses-the-clamp", "clamped", [], "clamps `incoming` to between -1 and 1"),
-]
+# What becomes of the incoming gradient, and the open interval where the slope is doubled.
+BACKWARDS = StandIns(
+    ("incoming", "span"),
+    ("used", [], SOUND, "Has the input enough digits for so small a nudge? Does the comparison allow for rounding?"),
+    ("used", [-1e9, 1e9], "misses-a-wrong-slope", "returns twice the slope"),
+    ("ignored", [], "misses-the-report", "ignores `incoming`, as in the report"),
+    ("averaged", [], "misses-the-average", "uses the mean of `incoming` for every entry"),
+    ("used", [-1e9, -2.0], "misses-a-region", "is wrong for inputs under -2"),
+    ("used", [2.0, 1e9], "misses-a-region", "is wrong for inputs over 2"),
+    ("used", [-1.95, -0.95], "misses-a-region", "is wrong for inputs between -1.95 and -0.95"),
+    ("used", [-0.45, 0.55], "misses-a-region", "is wrong for inputs between -0.45 and 0.55"),
+    ("used", [0.1, 1.1], "misses-a-region", "is wrong for inputs between 0.1 and 1.1"),
+    ("clamped", [], "misses-the-clamp", "clamps `incoming` to between -1 and 1"),
+    rejects="Your test rejects a correct backward. {}",
+    accepts="Your test raises nothing for a backward that {}.",
+)
 
 
 def activation_cases() -> list[Record]:
-    faults = [("used", []), *((incoming, span) for _, incoming, span, _ in FAULTS)]
-    return [{"ripple": 0.2 + 0.2 * torch.rand(()).item(), "incoming": use, "span": span} for use, span in faults]
+    return [case | {"ripple": 0.2 + 0.2 * torch.rand(()).item()} for case in BACKWARDS.cases()]
 
 
 def judge_test_backward(case: Record, seen: Record) -> None:
-    for kind, incoming, span, description in FAULTS:
-        if (incoming, span) == (case["incoming"], case["span"]):
-            if not seen["objected"]:
-                raise Mistake(kind, f"Your test raises nothing for a backward that {description}.")
-            return
-    if "Jacobian mismatch" in seen["error"] or raised_false_alarm(seen):
-        raise Mistake(
-            "false-alarm",
-            "Your test rejects a correct backward. Has the input enough digits for so small a nudge? Does the "
-            "comparison allow for rounding?",
-        )
+    is_gradcheck = "Jacobian mismatch" in seen["error"]  # it objects with a RuntimeError, which is no crash
+    BACKWARDS.judge(case, seen | {"error": ""} if is_gradcheck else seen)
 
 
 EXERCISES = [

@@ -1,4 +1,4 @@
-"""The probes send a chosen gradient into an answer's backward, and record what comes out."""
+"""Sends a chosen gradient into the learner's backward, and records the outputs and the gradients that come out."""
 
 from typing import Any
 
@@ -6,16 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 
-from gradclinic.checking.probing import Gradients, Mistake, Record, leaf, plain, run_test
+from gradclinic.checking.probing import Gradients, Mistake, Record, leaf, leaves_of, run_test, vjp
 
 
 def _pull_back(output: Any, leaves: dict[str, Tensor], incoming: Tensor) -> Gradients:
     if not isinstance(output, Tensor) or output.shape != incoming.shape:
         raise Mistake("value-changed", f"The result should still be a tensor of shape {tuple(incoming.shape)}.")
-    if not output.requires_grad:
-        return dict.fromkeys(leaves)
-    found = torch.autograd.grad(output, list(leaves.values()), incoming, retain_graph=True, allow_unused=True)
-    return dict(zip(leaves, plain(found), strict=True))
+    return vjp(output, leaves, incoming)
 
 
 def FrameLoss(answer: Any, case: Record, device: torch.device) -> Record:
@@ -31,7 +28,7 @@ def FrameLoss(answer: Any, case: Record, device: torch.device) -> Record:
 
 
 def Limiter(answer: Any, case: Record, device: torch.device) -> Record:
-    leaves = {name: leaf(values, device) for name, values in case["inputs"].items()}
+    leaves = leaves_of(case["inputs"], device)
     output = answer.apply(leaves["signal"], leaves["ceiling"])
     return {"value": output, "gradients": _pull_back(output, leaves, case["incoming"].to(device))}
 

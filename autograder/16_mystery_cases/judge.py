@@ -1,4 +1,4 @@
-"""Each case is built so that its right report is known in closed form. No check is statistical."""
+"""Compares what each function reported with what its case was built to give. No check is statistical."""
 
 from collections.abc import Iterable
 

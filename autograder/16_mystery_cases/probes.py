@@ -1,11 +1,11 @@
-"""The answers are instruments, so the probes record what they report, and what they did to the program."""
+"""Runs the learner's functions on small training programs, and records their results and each `.grad` afterwards."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Gradients, Mistake, Record, leaf
+from gradclinic.checking.probing import Gradients, Mistake, Record, copied_gradients, leaf
 
 
 def _model(case: Record, device: torch.device) -> tuple[nn.Module, dict[str, Tensor]]:
@@ -18,10 +18,6 @@ def _model(case: Record, device: torch.device) -> tuple[nn.Module, dict[str, Ten
         }
     )
     return model, {role: model.get_parameter(f"layers.{name}") for role, name in case["names"].items()}
-
-
-def _gradients(weights: dict[str, Tensor]) -> Gradients:
-    return {role: None if weight.grad is None else weight.grad.clone() for role, weight in weights.items()}
 
 
 def _names(result: Any) -> list[str]:
@@ -58,7 +54,7 @@ def taught(answer: Any, case: Record, device: torch.device) -> Record:
     numbers = {label: 0.5 for label in case["terms"] if label not in terms}
     try:
         table = answer(model, {**terms, **numbers})
-        after = _gradients(weights)
+        after = copied_gradients(weights)
         for term in terms.values():
             if term.requires_grad:
                 term.backward(retain_graph=True)
@@ -94,7 +90,7 @@ def audit_step(answer: Any, case: Record, device: torch.device) -> Record:
         if case["clears"] == "before":
             optimizer.zero_grad()
         torch.autograd.backward(case["scale"] * loss())
-        steps.append(_gradients(weights))
+        steps.append(copied_gradients(weights))
         optimizer.step()
         if case["clears"] == "after":
             optimizer.zero_grad(set_to_none=False)

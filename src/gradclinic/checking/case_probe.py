@@ -1,4 +1,4 @@
-"""Runs a mystery case's `Trainer` for a few updates from fixed weights. It knows no right answer."""
+"""Runs a mystery case's `Trainer` from fixed weights, and records a digest of each update's gradients and changes."""
 
 from typing import Any
 

@@ -4,14 +4,18 @@ import importlib.util
 import sys
 from functools import cache
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-from gradclinic.checking.judging import Exercise
-from gradclinic.checking.probing import Probe
 from gradclinic.common.notebook import answer_to
 from gradclinic.content import Lesson, find_lesson
 from gradclinic.errors import ClinicError
 
-JUDGING = "gradclinic.checking.judging"
+if TYPE_CHECKING:  # they load torch, which making a course does not need
+    from gradclinic.checking.judging import Exercise
+    from gradclinic.checking.probing import Probe
+
+# A course keeps a copy of each beside every judge, so that an upgrade changes no mark. Older courses lack the first.
+SHARED = {"references": "gradclinic.checking.references", "judging": "gradclinic.checking.judging"}
 
 
 @cache
@@ -22,13 +26,14 @@ def load(lesson: Lesson, part: str) -> ModuleType:
     if not path.is_file() or spec is None or spec.loader is None:
         raise ClinicError(f"{path} is missing. A lesson needs probes.py, judge.py and answers.py.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    installed = sys.modules[JUDGING]
-    if part == "judge" and (lesson.autograder / "judging.py").is_file():  # a course keeps its tolerances too
-        sys.modules[JUDGING] = load(lesson, "judging")
+    before = {shared: importlib.import_module(shared) for shared in SHARED.values()}
     try:
+        for name, shared in SHARED.items():
+            if part == "judge" and (lesson.autograder / f"{name}.py").is_file():
+                sys.modules[shared] = load(lesson, name)
         spec.loader.exec_module(module)
     finally:
-        sys.modules[JUDGING] = installed
+        sys.modules.update(before)
     return module
 
 
@@ -37,7 +42,7 @@ def split_id(exercise_id: str) -> tuple[Lesson, str]:
     return find_lesson(number), name
 
 
-def find_exercise(lesson: Lesson, name: str) -> Exercise:
+def find_exercise(lesson: Lesson, name: str) -> "Exercise":
     exercises: list[Exercise] = load(lesson, "judge").EXERCISES
     for exercise in exercises:
         if exercise.name == name:
@@ -46,6 +51,6 @@ def find_exercise(lesson: Lesson, name: str) -> Exercise:
     raise ClinicError(f"Lesson {lesson.number} has no exercise {name!r}. Choose from: {known}.")
 
 
-def find_probe(lesson: Lesson, name: str) -> Probe:
+def find_probe(lesson: Lesson, name: str) -> "Probe":
     probe: Probe = getattr(load(lesson, "probes"), answer_to(name))
     return probe

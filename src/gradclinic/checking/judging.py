@@ -1,14 +1,19 @@
-"""What a lesson's judge.py builds on: exercises, references and comparisons."""
+"""Compares what a probe recorded with what a judge expects, and raises Mistake. A course keeps a copy."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Gradients, Mistake, Record
+from gradclinic.checking.probing import Gradients, Mistake, Record, Weights
 
-Weights = dict[str, Tensor]
+with suppress(ImportError):  # older judges import it from here; in the sandbox it is hidden
+    from gradclinic.checking.references import finite_differences  # noqa: F401
+
+SOUND = "false-alarm"  # the kind of a stand-in that a learner's test must pass
 
 
 @dataclass(frozen=True)
@@ -22,18 +27,6 @@ class Exercise:
 
 def weights_of(module: nn.Module) -> Weights:
     return dict(module.state_dict())
-
-
-def finite_differences(loss: Callable[[Weights], Tensor], at: Mapping[str, Tensor]) -> Weights:
-    """Central differences in float64, with no autograd. `loss` must be smooth and work under vmap."""
-    step = 1e-6
-    point = {name: tensor.double() for name, tensor in at.items()}
-    slopes = {}
-    for name, tensor in point.items():
-        nudges = step * torch.eye(tensor.numel(), dtype=torch.float64).reshape(-1, *tensor.shape)
-        losses = torch.vmap(lambda value, name=name: loss({**point, name: value}))
-        slopes[name] = ((losses(tensor + nudges) - losses(tensor - nudges)) / (2 * step)).reshape(tensor.shape)
-    return slopes
 
 
 def is_close(got: Tensor | float | None, expected: Tensor | float, tolerance: float = 2e-3) -> bool:
@@ -53,6 +46,12 @@ def all_close(got: Gradients, expected: Mapping[str, Tensor]) -> bool:
 def is_silent(gradient: Tensor | None, beside: Tensor | None = None) -> bool:
     """None, or zero up to the rounding of terms that cancel: terms of about the size of `beside`, or of 1."""
     return gradient is None or bool(gradient.norm() <= (1e-6 if beside is None else 1e-4 * beside.norm()))
+
+
+def expect_value(got: Tensor | float, right: Tensor, message: str) -> None:
+    """For a value that the repair must not change. `message` may show `{got}` and `{right}`."""
+    if not is_close(got, right):
+        raise Mistake("value-changed", message.format(got=got, right=right))
 
 
 def expect_gradients(got: Gradients, expected: Mapping[str, Tensor]) -> None:
@@ -87,6 +86,27 @@ def expect_gradients(got: Gradients, expected: Mapping[str, Tensor]) -> None:
         f"Gradient arrives, but it is wrong for {_listed(wrong)}. "
         f"One entry of `{name}` is {theirs[worst]:.4g}, where {ours[worst]:.4g} is right.",
     )
+
+
+class StandIns:
+    """The programs that a learner's test is run on. It must pass the sound ones, and fail the others.
+
+    A row holds a value for each of `keys`, then SOUND or the kind of mistake that passing it is, then the text
+    for `{}` in `rejects` or `accepts`. Only the values go into a case, and so reach the learner's process.
+    """
+
+    def __init__(self, keys: tuple[str, ...], *rows: tuple[Any, ...], rejects: str, accepts: str) -> None:
+        self.keys, self.rows, self.rejects, self.accepts = keys, rows, rejects, accepts
+
+    def cases(self) -> list[Record]:
+        return [dict(zip(self.keys, row[:-2], strict=True)) for row in self.rows]
+
+    def judge(self, case: Record, seen: Record) -> None:
+        kind, text = self.rows[self.cases().index({key: case[key] for key in self.keys})][-2:]
+        if kind == SOUND and raised_false_alarm(seen):
+            raise Mistake(kind, self.rejects.format(text))
+        if kind != SOUND and not seen["objected"]:
+            raise Mistake(kind, self.accepts.format(text))
 
 
 def raised_false_alarm(seen: Record) -> bool:

@@ -1,4 +1,4 @@
-"""What a lesson's answers.py builds on: right and wrong answers that `gradclinic verify` runs."""
+"""Collects the functions and classes of a lesson's answers.py into the list that `gradclinic verify` runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

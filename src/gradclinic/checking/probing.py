@@ -1,6 +1,6 @@
-"""What a lesson's probes.py builds on. Nothing here knows a right answer."""
+"""Helps a probe turn a case into inputs, and an answer's result into plain numbers. The sandbox can read it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +12,7 @@ from gradclinic.errors import describe
 # Plain data only: None, bools, numbers, strings, CPU tensors, and lists and dicts of these.
 Record = dict[str, Any]
 Probe = Callable[[Any, Record, torch.device], Record]
+Weights = dict[str, Tensor]
 Gradients = dict[str, Tensor | None]
 M = TypeVar("M", bound=nn.Module)
 
@@ -33,6 +34,26 @@ def leaf(values: Tensor, device: torch.device) -> Tensor:
     return values.to(device).clone().requires_grad_()
 
 
+def leaves_of(tensors: Mapping[str, Tensor], device: torch.device, *only: str) -> Weights:
+    return {name: leaf(tensors[name], device) for name in only or tensors}
+
+
+def batches_on(batches: Sequence[Sequence[Tensor]], device: torch.device) -> list[tuple[Tensor, ...]]:
+    return [tuple(tensor.to(device) for tensor in batch) for batch in batches]
+
+
+def scale_gradient(tensor: Tensor, factor: float | None) -> Tensor:
+    """The same values. None or 0 cuts the gradient."""
+    return tensor.detach() + factor * (tensor - tensor.detach()) if factor else tensor.detach()
+
+
+def only_call(name: str, arguments: list[Tensor]) -> Tensor:
+    """What the answer passed to the callback `name`, which it must call once."""
+    if len(arguments) != 1:
+        raise Mistake("not-called-once", f"Call `{name}` once. It was called {len(arguments)} times.")
+    return arguments[0]
+
+
 def gradients_of(loss: Any, targets: nn.Module | Mapping[str, Tensor]) -> Gradients:
     """What `loss.backward()` leaves in `.grad`. A loss with no history gives None throughout."""
     if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -40,8 +61,25 @@ def gradients_of(loss: Any, targets: nn.Module | Mapping[str, Tensor]) -> Gradie
         raise Mistake("not-a-loss", f"The loss should be a tensor that holds one number, but it is {found}.")
     if loss.requires_grad:
         loss.backward()
-    named = targets.named_parameters() if isinstance(targets, nn.Module) else targets.items()
-    return {name: tensor.grad for name, tensor in named}
+    return {name: tensor.grad for name, tensor in _named(targets).items()}
+
+
+def value_and_gradients(loss: Any, targets: nn.Module | Mapping[str, Tensor]) -> Record:
+    return {"gradients": gradients_of(loss, targets), "value": loss.item()}
+
+
+def copied_gradients(targets: nn.Module | Mapping[str, Tensor]) -> Gradients:
+    """What is in `.grad` now, safe from a later step or `zero_grad`."""
+    return {name: None if x.grad is None else x.grad.clone() for name, x in _named(targets).items()}
+
+
+def vjp(output: Tensor, targets: nn.Module | Mapping[str, Tensor], upstream: Tensor | None = None) -> Gradients:
+    """The gradients when `upstream` is that of `output`. It keeps the graph, and writes to no `.grad`."""
+    named = _named(targets)
+    if not output.requires_grad:
+        return dict.fromkeys(named)
+    found = torch.autograd.grad(output, list(named.values()), upstream, retain_graph=True, allow_unused=True)
+    return dict(zip(named, plain(found), strict=True))
 
 
 def run_test(test: Callable[..., object], *arguments: Any) -> Record:
@@ -72,3 +110,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     raise Mistake("not-plain-data", f"Expected numbers or tensors, but got a `{type(value).__name__}`.")
+
+
+def _named(targets: nn.Module | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    return dict(targets.named_parameters()) if isinstance(targets, nn.Module) else targets

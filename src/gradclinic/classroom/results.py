@@ -1,4 +1,7 @@
-"""What grading found in one submission. The file is written last, so that it vouches for the gradebook."""
+"""Stores a submission's result in results/, and reads it back if the work and the checks are unchanged.
+
+The file is written after the gradebook, so a result that is there has been recorded in full.
+"""
 
 import hashlib
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Makes a course, and takes lessons into it."""
+"""Makes an nbgrader course in a folder, and copies built lessons and their checks into it."""
 
 import logging
 import os
@@ -7,6 +7,7 @@ import secrets
 import shutil
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -14,6 +15,7 @@ from nbformat import NotebookNode
 from nbgrader.converters import GenerateAssignment, NbGraderException
 from tornado.log import app_log
 
+from gradclinic.checking.catalog import SHARED
 from gradclinic.classroom.course import CHECKS, CONFIG, QUIET, SECRET, Course
 from gradclinic.content import HandedOut, Lesson, built_lessons, lessons_in, packaged_root
 from gradclinic.errors import ClinicError, describe
@@ -73,7 +75,7 @@ def take_up(course: Course, lesson: Lesson) -> Path | None:
 
     files = [(lesson.source, kept.source), (lesson.starter, kept.starter), (lesson.solution, kept.solution)]
     files += [(path, kept.autograder / path.name) for path in lesson.autograder.glob("*.py")]
-    files += [(Path(__file__).parents[1] / "checking" / "judging.py", kept.autograder / "judging.py")]
+    files += [(_file_of(module), kept.autograder / f"{name}.py") for name, module in SHARED.items()]
     is_packaged = lesson.name in [known.name for known in lessons_in(packaged_root())]
     if not is_packaged and not lesson.outline().about.get("mystery"):  # a case's judge is a secret
         kit = HandedOut(source.parent, lesson.name)
@@ -86,6 +88,12 @@ def take_up(course: Course, lesson: Lesson) -> Path | None:
     nbformat.write(notebook, source)
     _generate(course, lesson.name)
     return backup
+
+
+def _file_of(module: str) -> Path:
+    spec = find_spec(module)
+    assert spec and spec.origin
+    return Path(spec.origin)
 
 
 def _source_notebook(lesson: Lesson) -> NotebookNode:

@@ -1,4 +1,4 @@
-"""Adds a case to a course, as an ordinary assignment. Only the course's folder holds what it is judged by."""
+"""Adds a mystery case to a course as an assignment, and writes its answer key. Its judge is never handed out."""
 
 import re
 import tempfile

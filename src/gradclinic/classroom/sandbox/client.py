@@ -1,4 +1,4 @@
-"""The grader's side of the sandbox: it sends a job, and trusts nothing that comes back."""
+"""Starts the sandbox with a course's limits, and gives the grader a socket to a new process in it for each job."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The bubblewrap command: no network, and a file system that holds Python and nothing of the course."""
+"""Builds the bubblewrap command from the folders to hide: it shows Python, and no network, course or answer."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ from gradclinic.errors import ClinicError
 
 SCRATCH = "/scratch"
 PACKAGE = BUNDLED.parent
+ANSWERS = (BUNDLED.name, "checking/references")  # the folders of the package that hold or compute right answers
 SYSTEM = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/sys")
 DRIVERS = ("/usr/local/cuda", "/usr/local/nvidia", "/opt/rocm")
 SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives")
@@ -64,8 +65,9 @@ def _mounts(private: Sequence[Path]) -> Iterator[str]:
     python = [prefix / part for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
     wanted = {*map(Path, SYSTEM + DRIVERS + SETTINGS), *python, *import_paths(), PACKAGE}
     shown = {path for path in wanted if path.exists()}
-    answers = [copy for path in shown for copy in path.glob("python3*/*-packages/gradclinic/bundled")]
-    secrets = {path.resolve() for path in (*private, Path.home(), BUNDLED, *answers) if path.is_dir()}
+    packages = [PACKAGE, *(copy for path in shown for copy in path.glob("python3*/*-packages/gradclinic"))]
+    answers = [package / folder for package in packages for folder in ANSWERS]
+    secrets = {path.resolve() for path in (*private, Path.home(), *answers) if path.is_dir()}
     # A folder can show under several names, as /lib does under /usr/lib.
     hidden = {
         path / secret.relative_to(path.resolve())

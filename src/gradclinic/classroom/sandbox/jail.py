@@ -1,4 +1,4 @@
-"""Inside the sandbox: namespaces and limits for one answer, so that nothing of it outlives its turn."""
+"""Gives the calling process, inside the sandbox, its own namespaces and the course's resource limits."""
 
 import ctypes
 import os

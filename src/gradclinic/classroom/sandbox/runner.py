@@ -1,4 +1,4 @@
-"""The process in the sandbox. It imports torch once, and forks for each answer.
+"""The sandbox's main process: it imports torch once, receives a socket for each job, and forks to serve it.
 
 Each job comes on a socket of its own that only the fork reads, so no student's code is ever in this process's memory.
 """
