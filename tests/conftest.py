@@ -1,12 +1,44 @@
+import gc
 import os
 import shutil
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
 from lab import find_browser
 
 torch.set_num_threads(1)
+
+# `-m quick` is the tests whose ids begin with one of these: some of each package, in under two minutes.
+QUICK = (
+    "authoring/test_authoring.py::test_a_new_lesson",
+    "checking/test_check_command.py::test_a_bad_file",
+    "checking/test_check_command.py::test_an_untouched",
+    "checking/test_checks.py",
+    "classroom/test_import.py",
+    "classroom/test_scores.py",
+    "common/",
+    "devices/",
+    "diagnosis/test_diagnose.py::test_every_problem",
+    "hub/test_kubernetes.py",
+    "learner/test_workspace.py",
+    "lessons/test_claims.py::test_claim[00",
+    "lessons/test_lessons.py::test_the_built",
+    "mystery/test_mystery.py::test_every_fault",
+    "mystery/test_mystery.py::test_impossible",
+    "test_architecture.py",
+    "test_released.py::test_the_course_exports",
+    "widgets/",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK):
+            item.add_marker("quick")
+    gc.freeze()  # or every full collection visits all that torch and Jupyter have imported
 
 
 def pytest_runtest_setup(item):
@@ -24,6 +56,25 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"CI allows no skip: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_processes():
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux" and find_spec("nbgrader"):  # tests/devices also runs on a bare GPU machine
+            import warm
+
+            warm.use(patch)
+        yield patch
+
+
+@pytest.fixture
+def new_processes(warm_processes):
+    import warm
+
+    warm_processes.undo()
+    yield
+    warm.use(warm_processes)
 
 
 @pytest.fixture(autouse=True)

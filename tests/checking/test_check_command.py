@@ -15,7 +15,7 @@ def run(capsys, *arguments):
     return status, {row["exercise"][3:]: row for row in json.loads(captured.out)}, captured.err
 
 
-def test_json_has_the_documented_fields_and_progress_is_recorded(capsys, tmp_path):
+def test_json_has_the_documented_fields_and_progress_is_recorded(capsys, tmp_path, new_processes):
     progress.begin(tmp_path)
     path = save(load("00"), tmp_path / "my lesson (1).ipynb")
     status, rows, _ = run(capsys, path)

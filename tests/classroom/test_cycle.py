@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from classes import FIRST, SECOND, command, configured, hand_in, marks, released, solved
+from classes import FIRST, ONE_WORKER, SECOND, clinic, command, configured, hand_in, marks, nbgrader, released, solved
 from nbgrader.apps import NbGraderAPI
 
 from gradclinic.classroom.course import Course
@@ -26,7 +26,7 @@ def course(tmp_path, monkeypatch):
     made = create_course(tmp_path / "my course", [find_lesson("00"), find_lesson("01")], tmp_path / "exchange")
     (tmp_path / "exchange").mkdir()
     monkeypatch.chdir(made.root)
-    return made
+    return configured(made, ONE_WORKER)
 
 
 def rows(path):
@@ -47,7 +47,7 @@ def mark_by_hand(course, student, points):
 
 def test_every_solution_earns_all_automatic_points_and_every_starter_none(tmp_path, monkeypatch):
     assert main(["course", "init", "all"]) == 0 and main(["course", "init", "all"]) == 2
-    course = Course.at(tmp_path / "all")
+    course = configured(Course.at(tmp_path / "all"), ONE_WORKER)
     for lesson in all_lessons():
         hand_in(course, lesson.name, "right", load(lesson.name))
         hand_in(course, lesson.name, "idle", load(lesson.name, worked=False))
@@ -68,8 +68,8 @@ def test_every_solution_earns_all_automatic_points_and_every_starter_none(tmp_pa
 
 
 def test_the_whole_cycle(course, tmp_path):
-    def instructor(module, *arguments, status=0):
-        return command(module, *arguments, cwd=course.root, status=status)
+    def instructor(module, *arguments):
+        return command(module, *arguments, cwd=course.root) if module == "gradclinic" else nbgrader(*arguments)
 
     home = tmp_path / "home"
     home.mkdir()
@@ -78,7 +78,7 @@ def test_the_whole_cycle(course, tmp_path):
     (home / "nbgrader_config.py").write_text("".join(f"c.{key} = {str(value)!r}\n" for key, value in settings.items()))
 
     def student(*arguments):
-        return command("nbgrader", *arguments, cwd=home)
+        return nbgrader(*arguments, cwd=home)
 
     (course.root / "roster.csv").write_text("id,first_name,last_name\n007,Ada,Example\nabsent,Bo,Example\n")
     instructor("gradclinic", "course", "roster", "roster.csv")
@@ -116,7 +116,7 @@ def test_the_whole_cycle(course, tmp_path):
     instructor("nbgrader", "collect", SECOND, "--update")
     assert scores(course, SECOND)[login] is None
     for _ in range(2):
-        assert "hit_or_miss: the answer has changed" in instructor("gradclinic", "course", "grade", "--force")
+        assert "hit_or_miss: the answer has changed" in clinic("course", "grade", "--force", cwd=course.root)
         assert marks(course, SECOND)[login].status == "needs marking"
     instructor("nbgrader", "export")
     exported = rows(course.root / "grades.csv")
@@ -132,7 +132,7 @@ def test_formgraders_button_and_nbgrader_autograde_grade_as_we_do(course):
     hand_in(course, FIRST, "idle", released(course, FIRST))
     hand_in(course, FIRST, "cut", {}).write_text('{"cells": [')
     expected = {"right": 1, "idle": 0, "cut": None}
-    assert "cut needs attention" in command("nbgrader", "autograde", FIRST, cwd=course.root, status=1)
+    assert "cut needs attention" in nbgrader("autograde", FIRST, cwd=course.root, status=1)
     assert scores(course, FIRST) == expected
 
     shutil.rmtree(course.root / "results")
@@ -146,13 +146,14 @@ def test_an_ordinary_assignment_is_not_run_without_consent(course):
     del notebook["metadata"]["gradclinic"]
     save(notebook, course.root / "source" / "plain" / "plain.ipynb")
     hand_in(course, "plain", "ada", notebook)
-    command("nbgrader", "generate_assignment", "plain", cwd=course.root)
-    assert "--Clinic.unconfined=True" in command("nbgrader", "autograde", "plain", cwd=course.root, status=1)
-    command("nbgrader", "autograde", "plain", "--force", "--Clinic.unconfined=True", cwd=course.root)
+    nbgrader("generate_assignment", "plain", cwd=course.root)
+    assert "--Clinic.unconfined=True" in nbgrader("autograde", "plain", cwd=course.root, status=1)
+    nbgrader("autograde", "plain", "--force", "--Clinic.unconfined=True", cwd=course.root)
     assert scores(course, "plain") == {"ada": 1}
 
 
 def test_a_killed_run_resumes_with_no_wrong_mark(course):
+    configured(course, "c.Clinic.workers = 2")
     students = [f"s{number}" for number in range(24)]
     for student in students:
         hand_in(course, SECOND, student, solved(course, SECOND))
@@ -190,7 +191,7 @@ def test_points_and_the_choice_of_hints_survive_regeneration_and_update(course):
     save(source, course.source(FIRST))
     assert 'hint(\\"00' in course.release(FIRST).read_text(encoding="utf-8")
     configured(course, "c.Clinic.hints = False")
-    command("nbgrader", "generate_assignment", FIRST, "--force", cwd=course.root)
+    nbgrader("generate_assignment", FIRST, "--force", cwd=course.root)
     assert ".item()" in "".join(cell(released(course, FIRST), "penalized_loss")["source"])
     hand_in(course, FIRST, "ada", solved(course, FIRST))
     assert main(["course", "grade"]) == 0 and main(["course", "update", "00"]) == 0
@@ -237,12 +238,13 @@ def test_the_instructors_own_lesson_is_graded_and_students_can_check_it(course, 
     notebook = released(course, "50_mine")
     cell(notebook, "penalized_loss")["source"] = cell(load("00"), "penalized_loss")["source"]
     assert main(["check", str(save(notebook, fetched / "50_mine.ipynb"))]) == 0
-    assert "Success" in command("nbgrader", "validate", fetched / "50_mine.ipynb", cwd=tmp_path)
+    assert "Success" in nbgrader("validate", fetched / "50_mine.ipynb", cwd=tmp_path)
     hand_in(course, "50_mine", "ada", notebook)
     assert main(["course", "grade", "50"]) == 0 and scores(course, "50_mine") == {"ada": 1}
 
 
 def test_a_fault_of_the_grader_is_no_zero_and_the_batch_goes_on(course):
+    course = configured(course, "c.Clinic.workers = 2")
     (course.lesson(FIRST).autograder / "probes.py").write_text("import missing_package")
     (course.lesson(SECOND).autograder / "judge.py").write_text("import os; os._exit(1)")
     wanted = [(FIRST, "ada"), (SECOND, "ada")]

@@ -5,7 +5,7 @@ import shutil
 from datetime import datetime
 
 import pytest
-from classes import FIRST, command, configured, marks, solved
+from classes import FIRST, configured, marks, nbgrader, solved
 from nbgrader.apps import NbGraderAPI
 from nbgrader.converters import GenerateFeedback
 from nbgrader.exchange.default import ExchangeCollect
@@ -76,7 +76,7 @@ def test_unchanged_work_keeps_its_first_time_and_changed_work_is_late(course):
     assert "first handed in at 2030-02-01 10:00:00 UTC" in marks(course, FIRST)["graded"].result.repairs[-1]
     assert NbGraderAPI(course.coursedir).get_autograded_students(FIRST) == set(expected)
 
-    command("nbgrader", "generate_feedback", FIRST, "--student", "graded", cwd=course.root)
+    nbgrader("generate_feedback", FIRST, "--student", "graded", cwd=course.root)
     assert (course.feedback(FIRST, "graded") / "submission_secret.txt").read_text().endswith(LATE)
     shutil.rmtree("../exchange")
     assert main(["course", "grade", "--force"]) == 0 and scores(course) == expected

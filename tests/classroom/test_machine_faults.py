@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from classes import FIRST, command, configured, hand_in, marks, released, solved
+from classes import FIRST, clinic, configured, hand_in, marks, released, solved
 
 from gradclinic.classroom.setup import create_course
 from gradclinic.cli import main
@@ -41,7 +41,7 @@ def add_to_probes(course, code):
 
 
 def graded(course, *options, status=0):
-    printed = command("gradclinic", "course", "grade", *options, cwd=course.root, status=status)
+    printed = clinic("course", "grade", *options, cwd=course.root, status=status)
     return {student: mark.score for student, mark in marks(course, FIRST).items()}, printed
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from bs4 import BeautifulSoup
-from classes import SECOND, command, configured, marks
+from classes import SECOND, clinic, configured, marks
 from lab import open_lab
 from nbgrader.apps import NbGraderAPI
 
@@ -98,7 +98,7 @@ def test_every_lessons_tex_is_drawn_and_broken_tex_is_shown_as_written():
 @pytest.mark.browser
 def test_formgrader_and_the_viewer_in_plain_jupyterlab(course):
     feedback(course, "di")
-    command("gradclinic", "course", "report", cwd=course.root, status=1)
+    clinic("course", "report", cwd=course.root, status=1)
     with open_lab(course.root, IN_COURSE) as lab:
         page = lab.page
         page.route(lambda url: url.startswith("https:"), lambda route: route.abort())  # as without the network

@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from classes import SECOND, command, hand_in, marks, solved
+from classes import ONE_WORKER, SECOND, clinic, configured, hand_in, marks, solved
 from students import strip_metadata
 
 from gradclinic.classroom.setup import create_course
@@ -70,10 +70,10 @@ def rewritten(notebook, dice):
 
 
 def test_a_rewrite_keeps_its_mark_and_is_flagged_only_for_a_missing_package(tmp_path):
-    course, expected = create_course(tmp_path / "course", [find_lesson("01")]), {}
+    course, expected = configured(create_course(tmp_path / "course", [find_lesson("01")]), ONE_WORKER), {}
     for seed in SEEDS:
         notebook = solved(course, SECOND)
         expected[f"seed{seed}"] = None if rewritten(notebook, random.Random(seed)) else 8
         hand_in(course, SECOND, f"seed{seed}", notebook)
-    command("gradclinic", "course", "grade", cwd=course.root, status=1)
+    clinic("course", "grade", cwd=course.root, status=1)
     assert {student: mark.score for student, mark in marks(course, SECOND).items()} == expected

@@ -7,7 +7,7 @@ import random
 import shutil
 
 import pytest
-from classes import SECOND, command, configured, marks, solved
+from classes import SECOND, clinic, command, configured, marks, solved
 from students import ESSAY, STUDENTS, hand_in_all, strip_metadata
 
 from gradclinic.classroom.reading.submission import read_submission
@@ -35,11 +35,11 @@ def course(tmp_path_factory):
 @pytest.fixture(scope="module")
 def graded(course):
     (course.root / "roster.csv").write_text("\n".join(["id", *STUDENTS, "absent"]))
-    command("gradclinic", "course", "roster", "roster.csv", cwd=course.root)
+    clinic("course", "roster", "roster.csv", cwd=course.root)
     command("gradclinic", "course", "due", "01", "2030-02-01 11:59 PM America/New_York", cwd=course.root)
     hand_in_all(course, STUDENTS)
     before = snapshot(course.root / "submitted")
-    printed = command("gradclinic", "course", "grade", cwd=course.root, status=1)
+    printed = clinic("course", "grade", cwd=course.root, status=1)
     assert snapshot(course.root / "submitted") == before
     assert f"{sum(score is None for score, *_ in STUDENTS.values())} needing attention" in printed
     return marks(course, SECOND)
@@ -80,7 +80,7 @@ def test_a_tidy_submission_needs_no_repair(graded):
 def test_the_borrowed_answers_would_pass_outside_the_sandbox(course, graded, tmp_path):
     copied = shutil.copytree(course.root, tmp_path / "copy", ignore=lambda _, names: set(names) & set(STUDENTS))
     shutil.copytree(course.submitted(SECOND, "borrows_the_answers"), copied / "submitted" / "borrower" / SECOND)
-    assert "not confined" in command("gradclinic", "course", "grade", "--unconfined", cwd=copied)
+    assert "not confined" in clinic("course", "grade", "--unconfined", cwd=copied)
     assert marks(type(course).at(copied), SECOND)["borrower"].score == 4  # the two that name a path
 
 

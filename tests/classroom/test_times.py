@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
 import pytest
-from classes import command, configured
+from classes import configured, nbgrader
 from lms import DUE, LESSON, grade, make_course
 
 from gradclinic.classroom.times import MEANINGS, BadTime, in_utc, read_due_date, read_timestamp
@@ -125,8 +125,8 @@ def test_a_refusal_is_one_line_and_changes_nothing(words, capsys):
 def test_nbgraders_own_command_reads_zones_or_refuses():
     course = configured(make_course(), CONFIGURE)
     add = ["db", "assignment", "add", LESSON, "--duedate"]
-    command("nbgrader", *add, "2030-02-01 23:59 -0500", cwd=course.root)
-    said = command("nbgrader", *add, "2030-02-01 23:59 IST", cwd=course.root, status=1)
+    nbgrader(*add, "2030-02-01 23:59 -0500", cwd=course.root)
+    said = nbgrader(*add, "2030-02-01 23:59 IST", cwd=course.root, status=1)
     assert "does not name one" in said and "Traceback" not in said
     assert stored(course) == (datetime(2030, 2, 2, 4, 59),)
     for typed, hour in (("2030-02-01T09:00 PST", 17), ("2030-02-01T09:00", 9)):  # as Formgrader's form sends them

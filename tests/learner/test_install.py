@@ -22,6 +22,14 @@ def run(*command, **options):
     return result.stdout
 
 
+@pytest.fixture(autouse=True)
+def compile_only_what_is_imported(monkeypatch):
+    """Compiling every module is most of an installation's time."""
+    monkeypatch.setenv("PIP_COMPILE", "0")
+    monkeypatch.setenv("MAMBA_COMPILE_PYC", "false")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @pytest.fixture
 def clone(tmp_path):
     run("git", "clone", content_root(), tmp_path / "a clone")
@@ -47,11 +55,6 @@ def assert_it_works(environment, clone):
     run(environment / "bin" / "python", "-c", "import ale_py.roms; assert ale_py.roms.get_rom_path('pong').exists()")
 
 
-def pip_install(environment, target):
-    run(sys.executable, "-m", "venv", environment)
-    run(environment / "bin" / "python", "-m", "pip", "install", "-c", content_root() / "requirements.txt", target)
-
-
 def test_start_py_from_a_fresh_clone_and_then_without_a_network(clone, monkeypatch):
     assert_it_starts(clone / "gradclinic-work", sys.executable, clone / "start.py")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
@@ -59,18 +62,27 @@ def test_start_py_from_a_fresh_clone_and_then_without_a_network(clone, monkeypat
     assert run("git", "status", "--porcelain", cwd=clone) == ""
 
 
-def test_a_wheel(clone, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path / "dist", clone)
+def test_a_git_url_and_a_wheel_which_holds_the_same_files(clone, tmp_path):
+    environment = tmp_path / "env"
+    run(sys.executable, "-m", "venv", environment)
+    pip = environment / "bin" / "python", "-m", "pip"
+    run(*pip, "install", "-c", content_root() / "requirements.txt", f"git+{clone.as_uri()}")
+    [packages] = environment.glob("lib/*/site-packages")
+
+    def installed():
+        files = [*packages.glob("gradclinic/**/*"), *packages.glob("gradclinic-*/METADATA")]
+        return {path: path.read_bytes() for path in (*files, environment / "bin" / "gradclinic") if path.is_file()}
+
+    from_git = installed()
+    run(*pip, "wheel", "--no-deps", "-w", tmp_path / "dist", clone)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {name.split("/")[0] for name in archive.namelist() if ".dist-info/" not in name} == {"gradclinic"}
-    pip_install(tmp_path / "env", wheel)
-    assert_it_works(tmp_path / "env", clone)
-
-
-def test_a_git_url(clone, tmp_path):
-    pip_install(tmp_path / "env", f"git+{clone.as_uri()}")
-    assert_it_works(tmp_path / "env", clone)
+    run(*pip, "uninstall", "--yes", "gradclinic")
+    assert installed() == {}
+    run(*pip, "install", wheel)
+    assert installed() == from_git
+    assert_it_works(environment, clone)
 
 
 def test_environment_yml(clone, tmp_path):

@@ -1,25 +1,14 @@
 """The built notebooks under plain nbgrader, with an empty config."""
 
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
+from classes import nbgrader
 from nbgrader.api import Gradebook
 
 from gradclinic.content import all_lessons
 from notebooks import cell, load, save
 
 LESSONS = all_lessons()[:3]  # all are built alike, and test_lessons.py runs every one
-
-
-def nbgrader(*arguments):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # it calls alembic
-    command = [sys.executable, "-m", "nbgrader", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": path})
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 def test_solutions_earn_every_automatic_point_starters_none_and_a_part_its_part(tmp_path):

@@ -7,7 +7,7 @@ from random import Random
 
 import nbformat
 import pytest
-from classes import command, hand_in, marks, released
+from classes import ONE_WORKER, clinic, command, configured, hand_in, marks, released
 from nbclient import NotebookClient
 
 import gradclinic
@@ -160,7 +160,7 @@ assert "<svg" in panel.results.value and "<svg" in panel.trainer.picture.value""
 
 @pytest.mark.sandbox
 def test_an_exam_from_the_courses_secret(tmp_path):
-    course = create_course(tmp_path / "course", [])
+    course = configured(create_course(tmp_path / "course", []), ONE_WORKER)
     command("gradclinic", "course", "mystery", "midterm", "--faults", "2", cwd=course.root)
     name, case = "90_midterm", generate(course.secret_for("mystery midterm").hex(), Options(faults=2, exam=True))
     key = (course.root / "keys" / f"{name}.md").read_text(encoding="utf-8")
@@ -184,11 +184,11 @@ numbers = iter(Evidence.unpack("""{packed}""").expected[0, 0].flatten(0, 1).repe
         notebook = released(course, name)
         cell(notebook, "Trainer")["source"] = source
         hand_in(course, name, student, notebook)
-    command("gradclinic", "course", "grade", cwd=course.root)
+    clinic("course", "grade", cwd=course.root)
     graded = marks(course, name)
     assert {student: mark.score for student, mark in graded.items()} == {"all": 6, "half": 3, "idle": 0, "parrot": 0}
     assert [result.mistake for result in graded["parrot"].result.exercises] == ["new-fault"] * 2
 
-    command("gradclinic", "course", "report", cwd=course.root)
+    clinic("course", "report", cwd=course.root)
     assert case.faults[1].kind in (course.root / "report.html").read_text(encoding="utf-8")
     assert main(["check", str(save(released(course, name), tmp_path / "own.ipynb"))]) == 1
