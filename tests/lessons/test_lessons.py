@@ -4,40 +4,20 @@ import json
 import re
 import subprocess
 import sys
+from importlib import import_module
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from gradclinic.authoring.build import faults_in_built_files
 from gradclinic.authoring.pages import outdated_pages
 from gradclinic.checking.faulty_line import point_at_fault
 from gradclinic.checking.verdict import Verdict
-from gradclinic.cli import main
 from gradclinic.content import all_lessons, content_root, routes_through
 from gradclinic.running.cells import definitions
 
 every_lesson = pytest.mark.parametrize("lesson", all_lessons(), ids=lambda lesson: lesson.name)
-
-# What stands on the line that `diagnose` must name in each lesson's broken program.
-FAULTY_LINE = {
-    "00": ".detach()",
-    "01": "log_prob(action)",
-    "02": ".to(device)",
-    "03": "torch.tensor(saved)",
-    "04": "FloatTensor",
-    "05": ".item())",
-    "06": "bigger = ",
-    "07": "argmax",
-    "08": "out += x",
-    "09": "memory)",
-    "10": "loss.backward()",
-    "11": "sqrt()",
-    "12": "mse_loss(values",
-    "13": "mse_loss(predicted, target)",
-    "14": "relu(raw)",
-    "15": "return slopes",
-    "16": "optimizer = ",
-}
 
 # Flips each switch of each panel on both devices, and presses each Train button for a few steps.
 USE_THE_WIDGETS = """
@@ -77,14 +57,17 @@ def run_all(path, tmp_path, *extra):
 
 
 @every_lesson
-def test_verify(lesson, capsys):
-    assert main(["verify", lesson.name]) == 0, capsys.readouterr().out
+def test_the_built_notebooks_are_current(lesson):
+    assert list(faults_in_built_files(lesson)) == []
 
 
 @every_lesson
-def test_an_untouched_notebook_runs_to_the_end_and_its_widgets_work(lesson, tmp_path):
+def test_an_untouched_notebook_runs_to_the_end_and_its_widgets_work(lesson, tmp_path, request):
+    if lesson.number == "01":  # a fork would not show what the imports write to stderr
+        request.getfixturevalue("new_processes")
     errors, blamed = run_all(lesson.starter, tmp_path, USE_THE_WIDGETS)
-    assert blamed and all(FAULTY_LINE[lesson.number] in line for line in blamed), blamed
+    faulty = import_module(f"claims.lesson_{lesson.number}").FAULTY_LINE
+    assert blamed and all(faulty in line for line in blamed), blamed
     assert errors == [f"{exercise}: not attempted yet." for exercise in lesson.exercises()]
 
 
@@ -146,8 +129,8 @@ def python(code):
     return result.stdout
 
 
-def test_every_check_runs_with_only_torch_numpy_and_matplotlib():
-    """As on a bare GPU machine."""
+def test_verify_proves_every_check_with_only_torch_numpy_and_matplotlib():
+    """As on a bare GPU machine. The rest of `verify` is test_the_built_notebooks_are_current."""
     absent = "IPython ipywidgets nbformat nbclient nbgrader jupytext jupyter_client gymnasium ale_py cloudpickle loky"
     code = f"""
 import sys
@@ -156,7 +139,7 @@ from unittest.mock import Mock
 from gradclinic import cli, devices
 from gradclinic.checking import proof  # imported first, so the mock only gets the command past its guard
 devices.second_device = Mock()
-sys.exit(cli.main(["verify", "--gpu", "--seeds", "1"]))
+sys.exit(cli.main(["verify", "--gpu"]))
 """
     assert python(code).count("✔") == len(all_lessons())
 

@@ -1,0 +1,6 @@
+from claims import Diagnosis
+
+FAULTY_LINE = "optimizer = "
+CLAIMS = [
+    Diagnosis("AD", "three_updates(device)", None),
+]
