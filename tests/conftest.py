@@ -28,6 +28,7 @@ QUICK = (
     "mystery/test_mystery.py::test_every_fault",
     "mystery/test_mystery.py::test_impossible",
     "test_architecture.py",
+    "test_quick.py",
     "test_released.py::test_the_course_exports",
     "widgets/",
 )
