@@ -1,13 +1,14 @@
 """Each rule against its programs: those in `programs/<rule>/flagged.py`, and those in `sound.py` beside it.
 
 A program is a function. Its arguments come from `toy`, by name. Each finding that it must get, and it may get no other,
-is a comment on that line: `# problem: kind` or `# note: kind`, and then perhaps words of the finding, in quotes.
+is a comment on that line: `# problem: kind` or `# note: kind`, and then perhaps words of its evidence, in quotes.
 """
 
 import inspect
 import re
 import runpy
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,10 +23,16 @@ PROGRAMS = {
     f"{path.parent.name}/{path.stem}/{name}": program
     for path in sorted(FOLDER.glob("*/*.py"))
     for name, program in runpy.run_path(str(path), run_name="programs").items()
-    if inspect.isfunction(program) and program.__module__ == "programs" and not name.startswith("_")
+    if inspect.isfunction(program) and program.__module__ == "programs"
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def update(loss, optimizer):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
 
 
 def toy(wanted):
@@ -34,12 +41,8 @@ def toy(wanted):
     has_optimizer = {"optimizer", "learn"} & set(wanted)
     optimizer = torch.optim.SGD([*body.parameters(), *head.parameters()], lr=0.1) if has_optimizer else None
 
-    def learn(loss, optimizer=optimizer):
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-
-    parts = {"body": body, "head": head, "x": x, "y": y, "optimizer": optimizer, "learn": learn}
+    parts = {"body": body, "head": head, "x": x, "y": y, "optimizer": optimizer, "update": update}
+    parts["learn"] = partial(update, optimizer=optimizer)
     return {name: parts[name] for name in wanted}
 
 
@@ -62,7 +65,7 @@ def expected(program):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gets_exactly_the_findings_in_its_comments(name):
     report, wanted = diagnosed(PROGRAMS[name]), expected(PROGRAMS[name])
-    found = {(each.line, each.severity, each.kind): " ".join(str(each).split()) for each in report.findings}
+    found = {(each.line, each.severity, each.kind): " ".join([each.affected, *each.evidence]) for each in report.findings}
     assert found.keys() == wanted.keys(), report
     assert all(wanted[key] in text for key, text in found.items()), report
 

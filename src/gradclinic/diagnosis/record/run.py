@@ -58,7 +58,7 @@ class Run:
         """Whether it is like a target network's: set by hand, copied from a trained leaf, or named as its twin."""
         if leaf.changed:
             return True
-        trained = [other for other in self.leaves if other.passes and other.optimizer and other is not leaf]
+        trained = [other for other in self.leaves if other.passes and other.optimizer]
         if any(other.bit & leaf.copy_of for other in trained):
             return True
         role = leaf.name.rpartition(".")[2]

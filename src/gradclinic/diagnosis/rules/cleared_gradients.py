@@ -43,7 +43,7 @@ class ClearedGradients(Rule):
 
     def after_step(self, step: Step) -> None:
         for leaf in step.optimizer.leaves:
-            if leaf.cleared_at and not self.run.in_closure:
+            if leaf.cleared_at:
                 self._before_step[leaf.cleared_at][leaf] += 1
 
     def findings(self) -> Iterator[Finding]:

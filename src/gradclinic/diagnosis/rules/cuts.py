@@ -129,7 +129,7 @@ class Cuts(Rule):
         learning = mask_of(leaf for leaf in reached if leaf.should_learn or leaf.changed or not run.leaves.optimizers)
         for loss in run.losses.values():
             for cut, severity, evidence in (*self._lost_terms(loss, learning), *self._lost_paths(loss, learning)):
-                if cut not in blamed and not (severity == "note" and blamed):
+                if severity == "problem" or not blamed:
                     yield self._finding(cut, severity, run.leaves.among(learning & loss.trails[cut].sources), evidence)
 
     def _new_terms(self, call: Operation, value: object, tag: Tag) -> Iterator[Term]:
@@ -148,20 +148,15 @@ class Cuts(Rule):
 
     def _restores(self, call: Operation, cut: Cut) -> bool:
         """Whether the constant only restores a value, as in m + log(sum(exp(x - m)))."""
-        if cut.kind not in DELIBERATE and cut.kind != "python-number":
-            return False
-        for tag in call.tags:
-            trail = tag.trails.get(cut)
-            is_used = trail and trail.step == self.run.steps and not trail.uses & BY_CHANCE
-            if tag.live and is_used and not any(term.cut is cut for term in self.noted(tag) or ()):
-                return True
-        return False
+        trails = [tag.trails[cut] for tag in call.tags if tag.live and cut in tag.trails]
+        is_used = any(trail.step == self.run.steps for trail in trails)
+        return is_used and (cut.kind in DELIBERATE or cut.kind == "python-number")
 
     def _late_cuts(self) -> Iterator[Finding]:
         """Notes cuts behind parameters that did learn at first. That may be a phase of the training."""
         stopped: dict[Cut, list[Leaf]] = defaultdict(list)
         for leaf in self.run.leaves:
-            if leaf.steps_since_backward >= 3 and leaf.trainable and (doubts := self._suspects(leaf)):
+            if leaf.steps_since_backward >= 3 and (doubts := self._suspects(leaf)):
                 stopped[min(doubts, key=doubts.__getitem__)].append(leaf)
         for cut, leaves in stopped.items():
             steps = leaves[0].steps_since_backward
@@ -204,7 +199,7 @@ class Cuts(Rule):
     def _doubt(self, cut: Cut, loss: Loss) -> int:
         is_term = cut in self._terms[loss] and self._terms[loss][cut].certain
         is_old = loss.fresh[cut] * 2 < loss.reached_by[cut]
-        is_log_prob = cut.made_by == "distribution" and cut.kind not in ("sample", "no-grad")
+        is_log_prob = cut.made_by == "distribution"
         doubt = loss.trails[cut].distance + DOUBT.get(cut.kind, 0)
         return doubt - 10 * is_term + 15 * is_old - 4 * is_log_prob + 4 * _is_like_an_advantage(cut)
 

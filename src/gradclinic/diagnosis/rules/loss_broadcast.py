@@ -31,7 +31,7 @@ class LossBroadcast(Rule):
             self._follow(call, table, notes)
         elif call.name in ops.RESHAPES and call.result.shape[1:] == (1,) and call.inputs[0].dim() == 1:
             self.note(call.tag, call.site)
-        elif notes[0] and call.name in ops.SAME_VALUES:
+        elif notes[0] and call.result.shape[1:] == (1,):
             self.note(call.tag, notes[0])
         pair = call.inputs[:2]
         if len(pair) == 2 and all(isinstance(x, Tensor) for x in pair) and pair[0].shape != pair[1].shape:

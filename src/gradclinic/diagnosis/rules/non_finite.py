@@ -142,7 +142,7 @@ class NonFinite(Rule):
         elif node is None:
             origin = Origin(backward.loss.site, "", True)
             how = "No single operation was seen to make it: the gradients may have grown until they overflowed."
-        elif (made := self.noted(node.owner)) and made.op not in MASKING and not made.given:
+        elif (made := self.noted(node.owner)) and made.op not in MASKING:
             origin = made.infinity or made
             how = "`{}` makes {} in the forward pass. The loss is finite, but backward still goes through it."
         else:
@@ -164,7 +164,7 @@ class NonFinite(Rule):
             if is_new and (nan := _has_nan(value)) is not None:
                 made = Origin(tag.site, tag.op, nan) if tag.live and tag.op else Origin(call.site, call.name, nan, True)
                 inherited.append(self._in_saved_tensors(value) or made)
-        if found := next((origin for origin in inherited if origin.nan == is_nan or origin.given), None):
+        if found := next((origin for origin in inherited if origin.nan == is_nan), None):
             return found
         infinity = next((origin for origin in inherited if origin.op not in MASKING), None)
         return Origin(call.site, call.name, is_nan, infinity=infinity if is_nan else None)

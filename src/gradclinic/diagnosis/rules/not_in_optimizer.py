@@ -53,7 +53,7 @@ class NotInOptimizer(Rule):
         """The program may be looking for a gradient on a tensor that it computed once, from a leaf that it dropped."""
         tag, leaves = call.tags[0], self.run.leaves.among(call.live)
         is_computed_once = call.args[0].grad_fn is not None and tag.born <= 0 and len(leaves) == 1
-        if gradient is None and call.frame is call.user and is_computed_once and not leaves[0].name:
+        if gradient is None and is_computed_once and not leaves[0].name:
             self._copies[leaves[0]] = tag.site
 
     def optimizer_refused(self, tags: list[Tag], site: Site) -> None:
@@ -105,7 +105,7 @@ class NotInOptimizer(Rule):
         if not optimizers or leaf.bit & self._targets or leaf.passes < min(2, self.run.backward_calls):
             return None
         optimizer = max(optimizers, key=lambda optimizer: self._fit(leaf, optimizer))
-        if leaf.created.time > optimizer.created.time and leaf.created.site.file:
+        if leaf.created.time > optimizer.created.time:
             return "stale-optimizer", made
         return "missing-from-optimizer", optimizer.made_at
 

@@ -34,7 +34,7 @@ class Probabilities(Rule):
 def _check_use(call: Operation, activation: str, made: Site) -> None:
     name, there = call.name, call.site.seen_from(made)
     # A distribution normalises its `logits` with logsumexp, and its `probs` with a sum.
-    in_distribution = call.tag.from_distribution and call.frame.f_code.co_name == "__init__"
+    in_distribution = call.tag.from_distribution
     wants_logits = name in WANTS_LOGITS or name == "logsumexp" and in_distribution
     if activation == "softmax" and wants_logits and _sums_to_one(call):
         taker = "a distribution's `logits`" if in_distribution else f"`{name}`"

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gradclinic.diagnosis.events import Backward, Write
+from gradclinic.diagnosis.events import Backward, Step, Write
 from gradclinic.diagnosis.record import values
 from gradclinic.diagnosis.record.graph import Node
+from gradclinic.diagnosis.record.leaves import OptimizerRecord
 from gradclinic.diagnosis.record.run import Run
 from gradclinic.diagnosis.record.tags import Mark, Tag
 from gradclinic.diagnosis.report import Kind
@@ -43,10 +44,14 @@ class SavedTensors(Rule):
         super().__init__(run)
         self._writes: deque[tuple[int, int, Site, str]] = deque(maxlen=1024)  # storage, new version, line, operation
         self._uses: weakref.WeakKeyDictionary[Tag, Use] = weakref.WeakKeyDictionary()
+        self._stepped: dict[OptimizerRecord | None, int] = {}  # the steps that all had taken before its latest
+
+    def after_step(self, step: Step) -> None:
+        self._stepped[step.optimizer] = self.run.steps
 
     def on_write(self, write: Write) -> None:
         tensor = write.tensor
-        if write.op != "set data" and not tensor.is_inference() and tensor.layout == torch.strided:
+        if not tensor.is_inference() and tensor.layout == torch.strided:
             self._writes.append((_storage(tensor), values.version(tensor), write.site, write.op))
 
     def after_backward(self, backward: Backward) -> None:
@@ -112,7 +117,7 @@ class SavedTensors(Rule):
         # Of two losses, the one that should not be training the shared part is the one with the missing detach.
         first_has_more, second_has_more = bool(use.live & ~tag.live), bool(failed.live & ~tag.live)
         if self.run.steps > use.steps:
-            was_stepped = any(leaf.steps and not leaf.is_pending for leaf in self.run.leaves.among(tag.live))
+            was_stepped = any(self._stepped.get(x.optimizer, -1) >= use.steps for x in self.run.leaves.among(tag.live))
             site = consumer if was_stepped else use.consumer
         elif first_has_more != second_has_more:
             site = use.consumer if first_has_more else consumer

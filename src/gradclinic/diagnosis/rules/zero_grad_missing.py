@@ -46,7 +46,7 @@ class ZeroGradMissing(Rule):
         if not self._added_to:
             return
         for leaf in step.optimizer.leaves:
-            if (tensor := leaf.tensor()) is not None and not leaf.cleared_at and (added := self._take(tensor.grad)):
+            if (tensor := leaf.tensor()) is not None and (added := self._take(tensor.grad)):
                 self._counts[added[1]][added[0]] += 1
         self._added_to = {key: each for key, each in self._added_to.items() if each[0]() is not None}
 

@@ -47,7 +47,7 @@ class Steps:
             leaf.is_pending, leaf.cleared_at = True, None
         self._clearable.update(leaves)
         for leaf, tensor in self.run.leaves.living() if inspect else ():
-            if not leaf.passes:
+            if not (leaf.passes and tensor.requires_grad):
                 note_values(leaf, tensor)
 
     def after_zero_grad(self) -> None:

@@ -2,7 +2,7 @@ import torch
 from torch import nn
 
 
-def layer_never_called(body, x, learn):
+def layer_never_called(body, x, update):
     spare = nn.Linear(4, 4)  # note: unused-parameter
     optimizer = torch.optim.SGD([*body.parameters(), *spare.parameters()], lr=0.1)
-    learn(body(x).mean(), optimizer)
+    update(body(x).mean(), optimizer)

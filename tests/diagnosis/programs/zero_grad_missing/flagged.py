@@ -18,3 +18,17 @@ def never_cleared(body, head, x, optimizer):
     for _ in range(3):
         head(body(x)).mean().backward()  # problem: zero-grad-missing
         optimizer.step()
+
+
+def updated_by_hand(x):
+    weight = torch.ones(3, requires_grad=True)
+    for _ in range(3):
+        (x @ weight).square().mean().backward()  # problem: zero-grad-missing
+        weight.data -= 0.1 * weight.grad
+
+
+def with_accumulation(body, head, x, optimizer):
+    for _ in range(2):
+        head(body(x)).mean().backward()
+        head(body(x)).mean().backward()  # problem: zero-grad-missing
+        optimizer.step()
