@@ -1,4 +1,5 @@
 """Each rule against its programs: those in `programs/<rule>/flagged.py`, and those in `sound.py` beside it.
+`programs/tracer/` has those that the tracer's own special cases need.
 
 A program is a function. Its arguments come from `toy`, by name. Each finding that it must get, and it may get no other,
 is a comment on that line: `# problem: kind` or `# note: kind`, and then perhaps words of its evidence, in quotes.
@@ -65,7 +66,7 @@ def expected(program):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gets_exactly_the_findings_in_its_comments(name):
     report, wanted = diagnosed(PROGRAMS[name]), expected(PROGRAMS[name])
-    found = {(each.line, each.severity, each.kind): " ".join([each.affected, *each.evidence]) for each in report.findings}
+    found = {(f.line, f.severity, f.kind): " ".join([f.affected, *f.evidence]) for f in report.findings}
     assert found.keys() == wanted.keys(), report
     assert all(wanted[key] in text for key, text in found.items()), report
 

@@ -76,6 +76,7 @@ def _decode(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
         if encoding:
             raise ClinicError(f"{path} is not {encoding} text. Save it as CSV UTF-8 or as .xlsx.") from error
     # Nothing in the bytes names an 8-bit encoding, so take the one that spells likely names, and show one.
+    # chardet and charset-normalizer are made for prose, and misread such lists: "Müller" in cp1252 as "M¸ller".
     readings = {name: data.decode(name, "replace") for name in ("cp1252", "mac_roman", "cp850")}
     name, text = min(readings.items(), key=lambda reading: _oddities(reading[1]))
     sample = next((word for word in re.split(r'[\s,;|"]', text) if not word.isascii()), "")[:40]

@@ -51,7 +51,8 @@ class Cuts:
             if known.trails:
                 merge(trails, known.trails, not known.live, 0 if known.live else _use_of(call, index, known), call.site)
         if call.live and not is_attached:
-            trails[self.cut(call)] = Trail(call.live, self.run.steps)
+            earlier = trails.get(cut := self.cut(call))  # as for each layer under one `no_grad`
+            trails[cut] = Trail(call.live | (earlier.sources if earlier else 0), self.run.steps)
         elif trails and not call.live and call.name in KINDS:
             _cut_again(call, trails)
         if call.name in ops.RANDOM:
