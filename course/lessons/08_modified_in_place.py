@@ -405,7 +405,7 @@ def residual(branch: nn.Module, x: Tensor) -> Tensor:
 # A reservoir starts empty. Each day it keeps the fraction `keep` of its water, and gains that day's `rain`. A hydrologist wants to fit `keep`,
 # a scalar tensor, to measured levels. There is no `+=` here, and no level is written twice, yet backward raises the same error.
 #
-# Return the same `len(rain) + 1` levels in one tensor, with the right gradients for `keep` and for `rain`.
+# Return the same `len(rain) + 1` levels in one tensor, with the right gradients for `keep` and for `rain`. Do not change `rain`.
 
 
 # %% starter="water_levels"
@@ -431,7 +431,7 @@ def water_levels(keep: Tensor, rain: Tensor) -> Tensor:
 # starts empty and is passed to every call. Training works, unless validation happens to meet a length first.
 #
 # Validation runs under `inference_mode`, in a framework that you cannot edit. Make `faded` give the same values, and the right
-# gradient for `clip` in training, whichever comes first.
+# gradient for `clip` in training, whichever comes first. Do not change `clip`: the caller still needs it.
 
 
 # %% starter="faded"

@@ -384,6 +384,7 @@ for parameters in (model.parameters(), filter(lambda p: p.requires_grad, model.p
 # ### Exercise 1 · The reported step
 #
 # Make every call apply the gradient of its own batch alone. Keep the mixed precision and its clipping, and return the loss.
+# The other branch may clip in the same way, or not at all.
 # A run starts with a new model, and keeps one value of `mixed` throughout.
 
 
@@ -485,7 +486,8 @@ def calibrate(model: nn.Module, batches: list[Batch]) -> None:
 # `3 * weight`, with plain SGD at the learning rate 0.1 and no clipping. The weight may start anywhere.
 #
 # The test below passes on the reported bug. Write one that returns quietly for a sound step, wherever that step clears, and raises if either
-# branch applies too much or too little. Any fault shows within three calls in a row of one branch. Allow 0.01 for rounding.
+# branch applies too much or too little. Any fault shows in the first or the second of two calls in a row of one branch.
+# Allow 0.01 for rounding.
 
 
 # %% starter="test_step"
