@@ -1,6 +1,7 @@
 """Mystery cases: made, practised, and set as an exam."""
 
 import json
+import os
 import re
 from pathlib import Path
 from random import Random
@@ -15,12 +16,14 @@ from gradclinic.checking.case import Evidence
 from gradclinic.classroom.setup import create_course
 from gradclinic.cli import main
 from gradclinic.common import progress
-from gradclinic.content import lessons_by_kind
+from gradclinic.content import find_lesson, lessons_by_kind
 from gradclinic.errors import ClinicError
 from gradclinic.mystery import generate as generator
+from gradclinic.mystery.design import IMPORTS
 from gradclinic.mystery.families import FAMILIES
 from gradclinic.mystery.generate import Options, defined, generate, problems_in
 from gradclinic.mystery.interactive import leaning
+from gradclinic.running.cells import new_namespace, run_cell
 from notebooks import cell, save
 
 
@@ -156,6 +159,35 @@ assert "<svg" in panel.results.value and "<svg" in panel.trainer.picture.value""
     assert errors == ["mystery/Trainer-fault1: not attempted yet."]
     gradclinic.debrief()
     assert re.search(r"Fault 1, at line \d+.*See lesson \[.*\]\(\d\d_\w+\.ipynb\)", capsys.readouterr().out)
+    assert "(16_mystery_cases.ipynb)" in nbformat.read(path, as_version=4).cells[-1].source
+
+
+def test_debrief_explains_the_case_that_was_dealt_last_whatever_was_saved_since(tmp_path, capsys):
+    for family in ("vae", "dqn"):
+        gradclinic.deal(family, faults=1)
+    last, first = sorted(tmp_path.glob("mystery_solutions/*.ipynb"))
+    os.utime(first, (2**31, 2**31))
+    gradclinic.debrief()
+    assert f"The faults of {last.name}" in capsys.readouterr().out
+    for path in (first, last):  # as the first release dealt them
+        path.write_text(re.sub(r'"dealt": [\d.]+,', "", path.read_text(encoding="utf-8")), encoding="utf-8")
+    with pytest.raises(ClinicError, match=f"{last.stem}.*{first.stem}"):
+        gradclinic.debrief()
+    gradclinic.debrief(first.stem)
+    assert f"The faults of {first.name}" in capsys.readouterr().out
+
+
+def test_a_number_for_deal_is_explained():
+    with pytest.raises(ClinicError, match=r"one case.*deal\(faults=2\)"):
+        gradclinic.deal(2)
+
+
+def test_the_lessons_instruments_can_be_pasted_into_a_case():
+    lesson, names = find_lesson("16"), new_namespace()
+    run_cell(IMPORTS, names)
+    for exercise in lesson.exercises():
+        run_cell(lesson.outline().answer_cell(exercise[3:]).source, names)
+        assert callable(names[exercise[3:]])
 
 
 @pytest.mark.sandbox

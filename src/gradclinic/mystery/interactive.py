@@ -43,11 +43,16 @@ def deal(family: str | None = None, faults: int | None = None) -> None:
     """Writes a fresh case beside this notebook, leaning toward the lessons in which checks failed most."""
     if mode.grading() or mode.building():
         return
+    if isinstance(family, int):
+        raise ClinicError(
+            f"deal() writes one case. For more, run it again; for more faults, write deal(faults={family})."
+        )
     from gradclinic.mystery.generate import generate, options_from
     from gradclinic.mystery.notebooks import write_case
 
     case = generate(secrets.token_hex(16), options_from(family, faults, [], leaning=leaning(Path.cwd())))
-    path = write_case(case, Path(), Path(SOLUTIONS), lessons_folder="../")
+    lesson = next(each for each in built_lessons() if "debrief(" in each.starter.read_text(encoding="utf-8"))
+    path = write_case(case, Path(), Path(SOLUTIONS), dealt_from=lesson.starter)
     show({"text/plain": f"Your case is {path}.", "text/markdown": f"Your case is [{path}]({path})."})
 
 
@@ -57,16 +62,19 @@ def leaning(folder: Path) -> dict[str, float]:
 
 
 def debrief(name: str | None = None) -> None:
-    """Explains the faults of a case that was dealt here; by default, of the latest."""
+    """Explains the faults of a case that was dealt here; by default, of the one that was dealt last."""
     if mode.grading() or mode.building():
         return
     from gradclinic.mystery.notebooks import KEY_TITLE
 
-    dealt = sorted(
-        Path(SOLUTIONS).glob(f"{Path(name).stem if name else '*'}.ipynb"), key=lambda path: path.stat().st_mtime
-    )
-    if not dealt:
+    paths = [path for path in sorted(Path(SOLUTIONS).glob("*.ipynb")) if not name or path.stem == Path(name).stem]
+    if not paths:
         raise ClinicError(f"No such case has been dealt in this folder. Run deal() first, and keep {SOLUTIONS}/.")
-    key = next((cell.source for cell in read_notebook(dealt[-1]).cells if cell.source.startswith(KEY_TITLE)), "")
-    text = key.replace(KEY_TITLE, f"**The faults of {dealt[-1].name}**").replace("](../", "](")
+    dealt = {path: read_notebook(path) for path in paths}
+    latest = max(paths, key=lambda path: dealt[path].about.get("dealt", 0))
+    if len(paths) > 1 and "dealt" not in dealt[latest].about:
+        choices = ", ".join(f'debrief("{path.stem}")' for path in paths)
+        raise ClinicError(f"These cases do not say when they were dealt. Choose one: {choices}.")
+    key = next((cell.source for cell in dealt[latest].cells if cell.source.startswith(KEY_TITLE)), "")
+    text = key.replace(KEY_TITLE, f"**The faults of {latest.name}**").replace("](../", "](")
     show({"text/plain": text, "text/markdown": text})

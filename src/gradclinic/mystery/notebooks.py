@@ -1,6 +1,7 @@
 """Turns a case into the learner's notebook, the solution and the answer key."""
 
 import difflib
+import time
 from pathlib import Path
 
 import nbformat
@@ -115,10 +116,17 @@ def answer_key(case: Case, lessons_folder: str | None = None) -> str:
     return "\n\n".join(parts)
 
 
-def write_case(case: Case, notebooks: Path, solutions: Path, lessons_folder: str | None = None) -> Path:
-    """Writes both notebooks, and returns the learner's path. It refuses to overwrite one that has been changed."""
+def write_case(case: Case, notebooks: Path, solutions: Path, dealt_from: Path | None = None) -> Path:
+    """Writes both notebooks, and returns the learner's path. It refuses to overwrite one that has been changed.
+
+    A case that a lesson deals links back to that notebook, and its solution says when it was dealt.
+    """
     starter, solution = (compose(case, case.name, worked) for worked in (False, True))
-    solution.cells.append(new_markdown_cell(answer_key(case, lessons_folder), id="answer-key"))
+    solution.cells.append(new_markdown_cell(answer_key(case, "../" if dealt_from else None), id="answer-key"))
+    if dealt_from:
+        back = f'When you are done, run `debrief("{case.name}")` in [the lesson]({dealt_from.name}).'
+        starter.cells.append(new_markdown_cell(back, id="back"))
+        solution.metadata.gradclinic.dealt = time.time()
     texts = {notebooks / f"{case.name}.ipynb": starter, solutions / f"{case.name}.ipynb": solution}
     for path, notebook in texts.items():
         if path.exists() and path.read_bytes() != _text(notebook).encode():
