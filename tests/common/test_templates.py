@@ -71,7 +71,9 @@ def test_a_panel():
     switch = Fix(TEXT, {"print(TEXT)": f"print(TEXT)  # {TEXT}"}, TEXT)
     panel = Panel(Experiment(Program([step]), "step", []), [switch], None, 0)
     panel.boxes[switch].value = True
-    assert copies_of_text(panel.results.value) == 5  # changed line, output, error, label and reason
+    assert (
+        copies_of_text(panel.changes.value + panel.results.value) == 5
+    )  # changed line, output, error, label and reason
     assert copies_of_text(panel.boxes[switch].description) == 1
 
 

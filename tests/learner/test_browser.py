@@ -44,6 +44,10 @@ def test_the_first_lesson_from_the_start_page_to_a_pass(lab, folder):
     panel.get_by_label("Remove detach()").check()
     panel.get_by_text("norm of .grad").wait_for()
     assert panel.get_by_text("None: backward").count() == panel.get_by_text("gradient cut").count() == 0
+    panel.get_by_label("Device").press("ArrowDown")
+    panel.get_by_text(f"run on {second_device().name}").wait_for()
+    what_to_run = lab.notebook.get_by_text("This panel is not running")
+    assert what_to_run.count() == 1 and not what_to_run.is_visible()
 
     answer, check = lab.cell("def penalized_loss"), lab.cell('check("00/penalized_loss"')
     check.get_by_text("Your turn").wait_for()
@@ -84,3 +88,14 @@ def test_training_draws_curves_that_follow_the_theme(lab):
     assert brightness() < 80
     lab.dark()
     assert brightness() > 200
+
+
+def test_a_reopened_notebook_says_what_to_run(lab):
+    lab.open("12_column_against_row")
+    lab.run_all()
+    lab.menu("File", "Save Notebook")
+    lab.page.get_by_text("Saving completed").wait_for()
+    lab.menu("Kernel", "Shut Down Kernel")
+    lab.page.locator("#jp-main-statusbar").get_by_text("No Kernel").wait_for()
+    lab.open("12_column_against_row")
+    lab.notebook.get_by_text("This panel is not running").first.wait_for()

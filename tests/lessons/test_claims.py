@@ -4,6 +4,7 @@ import inspect
 from importlib import import_module
 
 import pytest
+from labels import every_label_agrees_with_the_run
 from worked import Worked
 
 from gradclinic.content import all_lessons
@@ -14,6 +15,7 @@ pytest.register_assert_rewrite("claims")
 
 def claims_of(lesson):
     module = import_module(f"claims.lesson_{lesson.number}")
+    yield "labels", every_label_agrees_with_the_run
     for row in module.CLAIMS:
         yield f"{type(row).__name__} {row.switches} {getattr(row, 'code', '')}".strip(), row
     for name, function in inspect.getmembers(module, inspect.isfunction):

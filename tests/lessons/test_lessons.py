@@ -33,7 +33,7 @@ for panel in panels:
         panel._settings.inputs[0].index = index
         for box in panel.boxes.values():
             box.value = True
-            shown = panel.results.value
+            shown = panel.changes.value + panel.results.value
             assert "Changed lines" in shown and shown.count("<svg") == 2, box.description
             assert not any(typo in shown for typo in ("NameError", "SyntaxError", "IndentationError")), shown
             box.value = False

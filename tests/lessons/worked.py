@@ -43,6 +43,7 @@ class Worked:
     def _explore(self, program, *, switches, tensors, train=None, steps=100):
         self.program = _Program([*program[:-1], train, program[-1]] if train and train not in program else program)
         self.switches, self._steps = dict(zip("ABCDEFGHIJKL", switches, strict=False)), steps
+        self.entry = program[-1].__name__
         self._run_panel = cache(Experiment(self.program, program[-1].__name__, tensors).run)
 
     def close(self):

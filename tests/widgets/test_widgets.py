@@ -42,6 +42,7 @@ def train(device):
     while True:
         yield {"height": 1.0}
 """
+FOLDED = "<details>"
 CUT = NonFix("cut", {"torch.stack(terms)": "torch.tensor(terms)"}, "It <i>cuts</i>.")
 CLASHING = Fix("clashing", {"stack(terms)": "stack(terms[:1])"}, "")
 CRASH = NonFix("crash", {"loss.backward()": "loss.backward(); loss.backward()"}, "")
@@ -66,8 +67,9 @@ def test_each_kind_of_gradient_is_told_apart(experiment):
 def test_the_graph_follows_the_edited_code(experiment):
     whole, cut = (experiment.run(experiment.program.edited(chosen), CPU, 0) for chosen in ([], [CUT]))
     assert whole.graph.cut is None and {("good", "term"), ("term", "total"), ("total", "loss")} <= whole.graph.edges
-    assert ("good", "total") not in whole.graph.edges and {"term", "total", "loss"} <= whole.reached
-    assert cut.graph.cut.name == "total" and ("term", "total") not in cut.graph.edges and "term" not in cut.reached
+    assert ("good", "total") not in whole.graph.edges and whole.graph.taken == whole.graph.edges
+    assert cut.graph.cut.name == "total" and ("term", "total") not in cut.graph.edges
+    assert ("good", "term") in cut.graph.edges - cut.graph.taken
 
 
 def test_the_graph_shows_the_parameter_behind_a_copy(experiment):
@@ -79,15 +81,21 @@ def test_the_graph_shows_the_parameter_behind_a_copy(experiment):
 def test_switches_redraw_the_panel_and_text_stays_text(experiment):
     shown = Panel(experiment, [CUT, CLASHING, CRASH], None, 0)
     reported = shown.results.value
-    assert all(words in reported for words in ("None: backward", "zero: reached", "NaN or inf", "&lt;b&gt;"))
+    assert all(words in reported for words in ("None: backward", "zero: backward got here", "NaN or inf"))
+    assert "&lt;b&gt;" in shown.changes.value
     shown.boxes[CUT].value = True
-    assert all(words in shown.results.value for words in ("gradient cut", "+    total = torch.tensor", "&lt;i&gt;"))
+    assert all(words in shown.results.value for words in ("gradient cut", "&lt;i&gt;")) and FOLDED not in reported
+    assert all(words in shown.changes.value for words in ("+    total = torch.tensor", "terms.append(term)"))
+    shown.boxes[CRASH].value = True
+    assert FOLDED in shown.results.value  # each note was written for its switch alone
+    shown.boxes[CRASH].value = False
+    assert FOLDED not in shown.results.value
     shown.boxes[CLASHING].value = True
-    assert not shown.boxes[CUT].value and "terms[:1]" in shown.results.value
+    assert not shown.boxes[CUT].value and "terms[:1]" in shown.changes.value
     shown.boxes[CLASHING].value = False
     assert shown.results.value == reported
     shown.boxes[CRASH].value = True
-    assert "a second time" in shown.results.value and "<svg" in shown.results.value
+    assert "a second time" in shown.changes.value and "<svg" in shown.results.value
 
 
 def test_the_seed_decides_the_run_and_the_kernels_generator_is_untouched(experiment):

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Literal
 
 from torch import Tensor, nn
 
@@ -22,6 +23,8 @@ class Reading:
     name: str
     status: Status
     norm: float = 0.0
+    history: Literal["", "never arrived", "arrived", "arrived as zero"] = ""  # if the backward passes were watched
+    same_as: str = ""  # an earlier name of the same tensor
 
 
 def held_tensors(models: Mapping[str, nn.Module]) -> Iterator[tuple[str, Tensor]]:
@@ -31,6 +34,18 @@ def held_tensors(models: Mapping[str, nn.Module]) -> Iterator[tuple[str, Tensor]
             strays = [(k, v) for k, v in vars(module).items() if isinstance(v, Tensor) and v.requires_grad]
             for name, tensor in (*module.named_parameters(recurse=False), *strays):
                 yield f"{path}.{name}".lstrip("."), tensor
+
+
+def read_gradients(held: Mapping[str, Tensor], arrived: Mapping[int, bool]) -> Iterator[Reading]:
+    """`arrived` has the id of each leaf that backward gave a gradient, and whether the latest was zero."""
+    first_names: dict[int, str] = {}
+    for name, tensor in held.items():
+        reading = replace(read_gradient(name, tensor), same_as=first_names.get(id(tensor), ""))
+        first_names.setdefault(id(tensor), name)
+        if id(tensor) in arrived:
+            yield replace(reading, history="arrived as zero" if arrived[id(tensor)] else "arrived")
+        else:
+            yield replace(reading, history="never arrived")
 
 
 def read_gradient(name: str, tensor: Tensor) -> Reading:

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from gradclinic.devices.placement import tensors_in
+from gradclinic.gradients.flow import Flow
 
 
 class Watcher:
@@ -17,9 +18,12 @@ class Watcher:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.values: dict[str, list[Any]] = {name: [] for name in names}  # every value that a name took
-        self.reached: set[str] = set()  # the names that a backward pass went through
+        self.reached: set[int] = set()  # the ids of those at which a gradient arrived
+        self.flow = Flow()
+        self.failed_pass: list[tuple[Any, int]] = []  # what a backward pass sent before it raised
+        self._sent_before_line = 0
         self.models: dict[str, nn.Module] = {}  # the modules among the outermost function's variables
-        self._hooked: set[tuple[str, int]] = set()
+        self._hooked: dict[int, Tensor] = {}
         self._outermost: FrameType | None = None
 
     @contextmanager
@@ -39,11 +43,18 @@ class Watcher:
         finally:
             sys.settrace(previous)
             self._outermost = None
+            self.flow.close()
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception":
+            self.failed_pass = self.failed_pass or self.flow.completed_since(self._sent_before_line)
+        elif frame.f_code.co_name != "backward":  # a custom Function's lines run in the middle of a pass
+            self._sent_before_line = len(self.flow.sent)
         variables = frame.f_locals
         if frame is self._outermost:
             self.models.update({k: v for k, v in variables.items() if isinstance(v, nn.Module)})
+            for parameter in (each for model in self.models.values() for each in model.parameters()):
+                self.flow.follow(parameter)
         for name, values in self.values.items():
             variable, *attributes = name.split(".")
             value = variables.get(variable)
@@ -52,10 +63,13 @@ class Watcher:
             if value is not None and not any(value is earlier for earlier in values):
                 values.append(value)
             for tensor in tensors_in(value):
-                if (name, id(tensor)) not in self._hooked and tensor.requires_grad:
-                    self._hooked.add((name, id(tensor)))
-                    tensor.register_hook(partial(self._note_backward, name))
+                self.flow.follow(tensor)
+                if id(tensor) not in self._hooked and tensor.requires_grad:
+                    self._hooked[id(tensor)] = tensor
+                    tensor.register_hook(partial(_note_arrival, self.reached, id(tensor)))
         return self._on_line
 
-    def _note_backward(self, name: str, gradient: Tensor) -> None:
-        self.reached.add(name)
+
+def _note_arrival(reached: set[int], key: int, gradient: Tensor | None) -> None:
+    if gradient is not None:
+        reached.add(key)

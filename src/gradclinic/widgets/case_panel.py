@@ -5,7 +5,6 @@ from typing import Any
 
 import ipywidgets as widgets
 import torch
-from IPython.display import display
 
 from gradclinic.checking import case_probe
 from gradclinic.checking.observing import observe_on
@@ -13,7 +12,7 @@ from gradclinic.checking.probing import Record
 from gradclinic.common.display import GREY
 from gradclinic.common.templates import render
 from gradclinic.gradients.readings import classify
-from gradclinic.widgets.controls import Settings, page, row
+from gradclinic.widgets.controls import Settings, page, row, show_live
 from gradclinic.widgets.curves import Scales
 from gradclinic.widgets.drawing import as_svg
 from gradclinic.widgets.gradient_plot import plot_gradients
@@ -39,7 +38,7 @@ class CasePanel:
         self.refresh()
 
     def show(self) -> None:
-        display(self.view)
+        show_live(self.view)
 
     def refresh(self) -> None:
         device = self._settings.device

@@ -1,7 +1,11 @@
 """Makes the widgets that every panel has: a choice of device and seed, and a place for text and pictures."""
 
-import ipywidgets as widgets
+import secrets
 
+import ipywidgets as widgets
+from IPython.display import HTML, display
+
+from gradclinic.common.templates import render
 from gradclinic.devices import CPU, Device, second_device
 
 
@@ -22,6 +26,15 @@ class Settings:
     @property
     def seed(self) -> int:
         return int(self._seed.value)
+
+
+def show_live(view: widgets.Widget) -> None:
+    """Displays a widget below a line that says what to run. The widget hides that line for as long as it works."""
+    name = f"gradclinic-{secrets.token_hex(4)}"
+    hiding = widgets.HTML(f"<style>.{name} {{ display: none }}</style>", layout={"display": "none"})
+    whole = widgets.VBox([hiding, view])
+    whole.add_class("gradclinic-live")
+    display(HTML(render("widgets/controls", name=name)), whole)
 
 
 def row(*children: widgets.Widget) -> widgets.HBox:

@@ -9,7 +9,7 @@ from torch import Tensor
 from gradclinic.devices import Device
 from gradclinic.diagnosis import Report, diagnose
 from gradclinic.gradients.graph import Graph, trace_graph
-from gradclinic.gradients.readings import Reading, held_tensors, read_gradient
+from gradclinic.gradients.readings import Reading, held_tensors, read_gradients
 from gradclinic.gradients.watching import Watcher
 from gradclinic.running.guard import guarded
 from gradclinic.running.isolation import Isolation
@@ -22,9 +22,8 @@ SECONDS = 15
 class Outcome:
     printed: str
     error: str
-    readings: list[Reading]
+    readings: tuple[Reading, ...]
     graph: Graph
-    reached: set[str]
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,9 @@ class Experiment:
                 with guarded(SECONDS, diagnose(show=False)) as ending, watcher.watching(namespace):
                     namespace[self.entry](place)
             held = dict(held_tensors(watcher.models))
-            readings = [read_gradient(name, tensor) for name, tensor in held.items()]
-            named = {name: values for name, values in watcher.values.items() if values}
-            graph = trace_graph(held, named, partial(_is_cut, ending.report))
-        return Outcome("".join(printed)[:2000].rstrip(), ending.message, readings, graph, watcher.reached)
+            readings = tuple(read_gradients(held, watcher.flow.arrived))
+            graph = trace_graph(held, watcher, partial(_is_cut, ending.report))
+        return Outcome("".join(printed)[:2000].rstrip(), ending.message, readings, graph)
 
 
 def _is_cut(report: Report | None, value: object) -> bool:

@@ -14,9 +14,16 @@ from gradclinic.widgets.drawing import sheet
 
 WIDTH, TOP, ROW = 450, 30, 24
 SYMBOLS = {
-    Status.NONE: ("✘", RED, "None: backward never got here"),
-    Status.ZERO: ("0", ORANGE, "zero: reached, but no slope"),
+    Status.NONE: ("✘", RED, "None"),
+    Status.ZERO: ("0", ORANGE, "zero"),
     Status.FROZEN: ("❄", GREY, "frozen: requires_grad=False"),
+}
+HISTORIES = {
+    (Status.NONE, "never arrived"): ": backward never got here",
+    (Status.NONE, "arrived"): ": it arrived, and was cleared",
+    (Status.NONE, "arrived as zero"): ": it arrived, and was cleared",
+    (Status.ZERO, "arrived"): ": changed after it arrived",
+    (Status.ZERO, "arrived as zero"): ": backward got here with 0",
 }
 BANDS: dict[Status, tuple[str, dict[str, Any]]] = {
     Status.NOT_FINITE: ("NaN or inf", {"edgecolor": RED, "hatch": "xxx", "linewidth": 1.5}),
@@ -51,13 +58,15 @@ def plot_gradients(readings: Sequence[Reading]) -> Figure:
 
 
 def _draw_state(axes: Axes, reading: Reading, left: float, end: float, y: float) -> None:
-    if reading.status is Status.FLOWING:
+    if reading.same_as:
+        axes.text(left, y, f"the same tensor as {reading.same_as}", va="center", style="italic")
+    elif reading.status is Status.FLOWING:
         axes.add_artist(Rectangle((left, y - 8), end - left, 16, color=BLUE, linewidth=0))
         axes.text(end + 5, y, f"{reading.norm:.3g}", va="center")
     elif reading.status in SYMBOLS:
         symbol, colour, words = SYMBOLS[reading.status]
         axes.text(left + 7, y, symbol, color=colour, size=17, weight="bold", ha="center", va="center")
-        axes.text(left + 20, y, words, va="center")
+        axes.text(left + 20, y, words + HISTORIES.get((reading.status, reading.history), ""), va="center")
     else:
         words, style = BANDS[reading.status]
         axes.add_artist(Rectangle((left + 1, y - 8), 70, 16, fill=False, **style))

@@ -1,6 +1,5 @@
 """Plots an autograd graph: parameters on the left, the program's tensors from top to bottom on the right."""
 
-from collections.abc import Collection
 from typing import Any, cast
 
 from matplotlib.axes import Axes
@@ -19,17 +18,18 @@ TAKEN: dict[str, Any] = {"color": BLUE, "linewidth": 2.4}
 NOT_TAKEN: dict[str, Any] = {"color": GREY, "linewidth": 0.8}
 
 
-def plot_graph(graph: Graph, reached: Collection[str]) -> Figure:
+def plot_graph(graph: Graph) -> Figure:
     heights, bottom = _lay_out(graph)
     axes = sheet(WIDTH, bottom + 26, "Autograd graph")
     tensors = [node.name for node in graph.nodes if node.kind != "parameter"]
-    for source, target in sorted(graph.edges, key=lambda edge: (edge[1] in reached, edge)):
+    for source, target in sorted(graph.edges, key=lambda edge: (edge in graph.taken, edge)):
         route = _route(source, target, tensors, heights)
-        style = TAKEN if target in reached else NOT_TAKEN
+        style = TAKEN if (source, target) in graph.taken else NOT_TAKEN
         axes.add_artist(FancyArrowPatch(path=route, arrowstyle="->", mutation_scale=11, **style))
     for node in graph.nodes:
         _draw_node(axes, node, heights[node.name])
-    for x, style, words in ((2, TAKEN, "backward went this way"), (190, NOT_TAKEN, "recorded, but never taken")):
+    taken = "the failed backward went this way" if graph.has_failed else "backward went this way"
+    for x, style, words in ((2, TAKEN, taken), (240, NOT_TAKEN, "recorded, but not taken")):
         axes.plot([x, x + 22], [bottom + 12] * 2, **style)
         axes.text(x + 28, bottom + 12, words, va="center", size=10.5)
     return cast(Figure, axes.figure)

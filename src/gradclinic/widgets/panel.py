@@ -11,7 +11,7 @@ from gradclinic.common import mode
 from gradclinic.common.display import GREY
 from gradclinic.common.templates import message, render
 from gradclinic.devices import CPU, Device, second_device
-from gradclinic.widgets.controls import Settings, page, row
+from gradclinic.widgets.controls import Settings, page, row, show_live
 from gradclinic.widgets.curves import Scales
 from gradclinic.widgets.drawing import as_png, as_svg
 from gradclinic.widgets.experiment import Experiment, Outcome
@@ -45,7 +45,7 @@ def explore(
     if mode.building():
         _show_static(experiment, switches, training, steps)
     else:
-        display(Panel(experiment, switches, training, steps).view)
+        show_live(Panel(experiment, switches, training, steps).view)
 
 
 class Panel:
@@ -53,8 +53,12 @@ class Panel:
         self._experiment, self._settings = experiment, Settings()
         self._render = lru_cache(maxsize=256)(self._render_anew)
         self.boxes = {switch: _checkbox(switch.label) for switch in switches}
-        self.results = page()
-        parts = [widgets.VBox(list(self.boxes.values())), row(*self._settings.inputs), self.results]
+        self.changes, self.results = widgets.HTML(layout={"flex": "1 1 340px", "min_width": "0"}), page()
+        controls = widgets.VBox([*self.boxes.values(), row(*self._settings.inputs)], layout={"flex": "0 1 auto"})
+        parts = [
+            widgets.HBox([controls, self.changes], layout={"flex_flow": "row wrap", "grid_gap": "0 16px"}),
+            self.results,
+        ]
         self.trainer: Trainer | None = None
         if train:
             trainings = partial(_trainings, experiment.program, train)
@@ -83,14 +87,16 @@ class Panel:
             return
         if self.trainer:
             self.trainer.clear()
-        self.results.value = self._render(self._chosen(), self._settings.device, self._settings.seed)
+        state = (self._chosen(), self._settings.device, self._settings.seed)
+        self.changes.value, self.results.value = self._render(*state)
 
-    def _render_anew(self, chosen: tuple[Switch, ...], device: Device, seed: int) -> str:
+    def _render_anew(self, chosen: tuple[Switch, ...], device: Device, seed: int) -> tuple[str, str]:
         program = self._experiment.program
         outcome = self._experiment.run(program.edited(chosen), device, seed)
-        gradients, graph = map(as_svg, _plots(outcome))
+        gradients, graph = _as_svg(plot_gradients, outcome.readings), _as_svg(plot_graph, outcome.graph)
         run = {"chosen": chosen, "device": device, "seed": seed, "changes": program.changed_lines(chosen)}
-        return render("widgets/panel", **run, outcome=outcome, gradients=gradients, graph=graph)
+        pictures = render("widgets/panel", chosen=chosen, gradients=gradients, graph=graph)
+        return render("widgets/panel_run", **run, outcome=outcome), pictures
 
 
 def _checkbox(label: str) -> widgets.Checkbox:
@@ -99,8 +105,9 @@ def _checkbox(label: str) -> widgets.Checkbox:
     return box
 
 
-def _plots(outcome: Outcome) -> list[Callable[[], Any]]:
-    return [partial(plot_gradients, outcome.readings), partial(plot_graph, outcome.graph, outcome.reached)]
+@lru_cache(maxsize=128)  # many switches leave the graph, or the gradients, as they were
+def _as_svg(plot: Callable[[Any], Any], shown: Any) -> str:
+    return as_svg(partial(plot, shown))
 
 
 def _trainings(program: Program, train: str, chosen: Sequence[Switch]) -> Mapping[str, Training]:
@@ -131,5 +138,5 @@ def _show_outcome(heading: str, outcome: Outcome) -> None:
     display(Markdown(heading))
     if text := f"{outcome.printed}\n{outcome.error}".strip():
         print(text)
-    for plot in _plots(outcome):
+    for plot in (partial(plot_gradients, outcome.readings), partial(plot_graph, outcome.graph)):
         display(Image(as_png(plot)))

@@ -17,7 +17,7 @@ from gradclinic.running.cells import Namespace, run_cell
 class Switch:
     label: str
     edits: Mapping[str, str]  # text that stands once in the program -> its replacement
-    why: str  # shown while the switch is on
+    why: str  # what it does by itself; folded away while another switch is on too
     verdict: ClassVar[str]
 
 
@@ -41,7 +41,7 @@ class Program:
         return source
 
     def changed_lines(self, switches: Sequence[Switch]) -> list[str]:
-        diff = difflib.unified_diff(self.source.splitlines(), self.edited(switches).splitlines(), n=0, lineterm="")
+        diff = difflib.unified_diff(self.source.splitlines(), self.edited(switches).splitlines(), n=1, lineterm="")
         return [" ⋮" if line.startswith("@@") else line for line in list(diff)[3:]]
 
     def clash(self, *switches: Switch) -> bool:

@@ -14,7 +14,7 @@ from gradclinic.common.templates import render
 from gradclinic.devices import CPU, Device
 from gradclinic.errors import ClinicError, describe
 from gradclinic.running.timelimit import Interrupted, interrupt_when
-from gradclinic.widgets.controls import Settings, page, row
+from gradclinic.widgets.controls import Settings, page, row, show_live
 from gradclinic.widgets.curves import Scales, plot_curves
 from gradclinic.widgets.drawing import as_png, as_svg
 from gradclinic.widgets.runs import Run, Training, as_gif, as_strip
@@ -40,7 +40,7 @@ def race(
         show_static_race(trainings, steps, Scales(x, span), device)
         return
     settings = Settings(device)
-    display(Trainer(lambda: trainings, steps, Scales(x, span), settings, beside=settings.inputs).view)
+    show_live(Trainer(lambda: trainings, steps, Scales(x, span), settings, beside=settings.inputs).view)
 
 
 def show_static_race(trainings: Mapping[str, Training], steps: int, scales: Scales, device: Device) -> None:
