@@ -7,11 +7,11 @@ import signal
 import sys
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from gradclinic.cli.options import Command, declare, number
 from gradclinic.errors import ClinicError
-from gradclinic.hub.state import Hub
+from gradclinic.hub.state import Hub, Role, Settings
 
 
 def add_commands(commands: Any) -> None:
@@ -26,7 +26,7 @@ def add_commands(commands: Any) -> None:
     }
     sub = {job: declare(commands, job, text) for job, text in summaries.items()}
     for job, command in sub.items():
-        command.set_defaults(run=_on_linux(job))
+        command.set_defaults(run=job if sys.platform == "linux" else _refuse)
         command.add_argument("course", type=Path, metavar="COURSE", nargs="?" if job is check else None)
     sub[password].add_argument("name", metavar="NAME")
     for job in (backup, restore):
@@ -38,17 +38,15 @@ def add_commands(commands: Any) -> None:
     add = sub[setup].add_argument
     add("--roster", type=Path, metavar="FILE", help="as for `gradclinic course roster`")
     add("--encoding", help="of the roster, if it is neither Unicode nor Western")
-    people = {
-        "instructor": "uses Formgrader, and can stop students' servers",
-        "assistant": "uses Formgrader",
-        "drop": "can no longer log in; their work and marks are kept",
-        "student": "is a student again",
-    }
-    for option, text in people.items():
-        add(f"--{option}", action="append", default=[], metavar="NAME", help=text)
+    person: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
+    add("--instructor", **person, help="uses Formgrader, and can stop students' servers")
+    add("--assistant", **person, help="uses Formgrader")
+    add("--drop", dest="dropped", **person, help="can no longer log in; their work and marks are kept")
+    add("--student", **person, help="is a student again")
     add("--port", type=number(1, 65535), help="default: 8000")
     add("--listen", metavar="IP", help="default: 127.0.0.1; any other needs --tls or --behind-proxy")
-    add("--tls", nargs=2, type=Path, metavar=("CERT", "KEY"))
+    # Not resolved: a renewal of the certificate replaces a link.
+    add("--tls", nargs=2, type=lambda path: str(Path(path).absolute()), metavar=("CERT", "KEY"))
     add("--no-tls", dest="tls", action="store_const", const=[])
     add("--behind-proxy", action=argparse.BooleanOptionalAction, help="another machine has the certificate")
     add("--memory-mb", type=number(1024, 2**22), metavar="N", help="for each process of a student (default: 2048)")
@@ -59,13 +57,15 @@ def add_commands(commands: Any) -> None:
 
 def setup(arguments: argparse.Namespace) -> int:
     from gradclinic.hub import prerequisites
-    from gradclinic.hub.changes import Changes, changed_settings
+    from gradclinic.hub.changes import changed_settings
     from gradclinic.hub.setup import RosterFile, apply, changes
 
     hub = Hub(arguments.course)
     prerequisites.require(prerequisites.missing(hub))
-    settings = changed_settings(hub, Changes(**{field.name: vars(arguments)[field.name] for field in fields(Changes)}))
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    values = {field.name: given[field.name] for field in fields(Settings) if field.name in given}
     roster = RosterFile(arguments.roster, arguments.encoding) if arguments.roster else None
+    settings = changed_settings(hub, values, {role: given[role] for role in get_args(Role)}, roster)
     if not _agreed(arguments, *filter(None, changes(hub, settings, roster))):
         return 0
     apply(hub, settings, roster)
@@ -156,13 +156,8 @@ def remove(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _on_linux(job: Command) -> Command:
-    def guarded(arguments: argparse.Namespace) -> int:
-        if sys.platform != "linux":
-            raise ClinicError("A hub needs a Linux server.")
-        return job(arguments)
-
-    return guarded
+def _refuse(arguments: argparse.Namespace) -> int:
+    raise ClinicError("A hub needs a Linux server.")
 
 
 def _as_root(arguments: argparse.Namespace) -> Hub:

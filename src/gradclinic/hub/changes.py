@@ -2,54 +2,27 @@
 
 import hashlib
 import ipaddress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
 from gradclinic.classroom.course import is_course
 from gradclinic.classroom.lms.roster import MAX_ID_BYTES, SAFE_ID, read_roster
 from gradclinic.errors import ClinicError
 from gradclinic.hub import owner
+from gradclinic.hub.setup import RosterFile
 from gradclinic.hub.state import Hub, Role, Settings, login
 
-ROLE_OPTIONS: dict[str, Role] = {
-    "student": "student",
-    "assistant": "assistant",
-    "instructor": "instructor",
-    "drop": "dropped",
-}
 
-
-@dataclass(frozen=True)
-class Changes:
-    """The options of `gradclinic hub setup`. None leaves a setting as it is."""
-
-    roster: Path | None
-    encoding: str | None
-    student: list[str]
-    assistant: list[str]
-    instructor: list[str]
-    drop: list[str]
-    listen: str | None
-    port: int | None
-    tls: list[Path] | None
-    behind_proxy: bool | None
-    memory_mb: int | None
-    threads: int | None
-    idle_minutes: int | None
-
-
-def changed_settings(hub: Hub, changes: Changes) -> Settings:
+def changed_settings(
+    hub: Hub, values: dict[str, Any], people: dict[Role, list[str]], roster: RosterFile | None
+) -> Settings:
+    """`values` replace the settings of those names. Somebody who is under several roles in `people` gets the last."""
     if hub.folder.exists() and not hub.settings_file.exists() and not hub.private.exists():
         raise ClinicError(f"{hub.folder} is in the way of the hub's folder. Move it.")
     tag = f"gc{hashlib.sha256(bytes(hub.course)).hexdigest()[:5]}"
-    settings = hub.load() if hub.settings_file.exists() else Settings(tag)
-    for name in ("listen", "port", "behind_proxy", "memory_mb", "threads", "idle_minutes"):
-        if (value := vars(changes)[name]) is not None:
-            setattr(settings, name, value)
-    if changes.tls is not None:
-        settings.tls = [str(path.absolute()) for path in changes.tls]  # not resolved: renewals replace a link
+    settings = replace(hub.load() if hub.settings_file.exists() else Settings(tag), **values)
     _check_exposure(settings)
-    _assign_roles(settings, _students(hub, changes), changes)
+    _assign_roles(settings, _students(hub, roster), people)
     return settings
 
 
@@ -65,7 +38,7 @@ def _check_exposure(settings: Settings) -> None:
         )
 
 
-def _students(hub: Hub, changes: Changes) -> list[str]:
+def _students(hub: Hub, roster: RosterFile | None) -> list[str]:
     students: list[str] = []
     if is_course(hub.course):
         students += owner.ask(hub.course, "describe")["students"]
@@ -73,12 +46,12 @@ def _students(hub: Hub, changes: Changes) -> list[str]:
         raise ClinicError(
             f"{hub.course} is not a course. Name one that `gradclinic course init` made, or a new folder."
         )
-    if changes.roster:
-        students += [student.id for student in read_roster(changes.roster, changes.encoding).students.values()]
+    if roster:
+        students += [student.id for student in read_roster(roster.path, roster.encoding).students.values()]
     return students
 
 
-def _assign_roles(settings: Settings, students: list[str], changes: Changes) -> None:
+def _assign_roles(settings: Settings, students: list[str], people: dict[Role, list[str]]) -> None:
     known = {login(person): person for person in settings.roles}
 
     def admit(person: str) -> None:
@@ -90,8 +63,8 @@ def _assign_roles(settings: Settings, students: list[str], changes: Changes) -> 
 
     for student in students:
         admit(student)
-    for option, role in ROLE_OPTIONS.items():
-        for name in vars(changes)[option]:
+    for role, names in people.items():
+        for name in names:
             person = known.get(login(name), name.strip())
             if (role == "student" and person not in students) or (role == "dropped" and person not in settings.roles):
                 raise ClinicError(f"{name!r} is not on the roster. Check the spelling, or add them with --roster.")

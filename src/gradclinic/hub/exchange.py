@@ -5,7 +5,8 @@ from typing import Any
 
 from nbgrader.exchange.default import ExchangeCollect, ExchangeReleaseAssignment
 
-from gradclinic.hub.inbox import RECEIVED, receive
+from gradclinic.classroom.course import RECEIVED
+from gradclinic.hub.inbox import receive
 from gradclinic.hub.state import Hub
 
 

@@ -14,9 +14,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from gradclinic.classroom.course import RECEIVED
 from gradclinic.hub.state import Hub
 
-RECEIVED = "received"  # in the course, laid out as an exchange
 MAX_FILES, MAX_BYTES = 500, 200 * 2**20
 SECRET, TIMESTAMP = "submission_secret.txt", "timestamp.txt"
 
@@ -27,7 +27,7 @@ def receive(coursedir: Any) -> list[str]:
     settings = hub.load()
     uids = {entry.pw_name: entry.pw_uid for entry in pwd.getpwall()}
     students = {uids.get(settings.account(student)): student for student in settings.having("student", "dropped")}
-    received = hub.course / RECEIVED / coursedir.course_id / "inbound"
+    received = hub.course / RECEIVED / coursedir.course_id / "inbound"  # laid out as an exchange
     received.mkdir(parents=True, exist_ok=True)
     seen = {path.name.rpartition("+")[2] for path in received.iterdir()}
     refusals = []
