@@ -36,8 +36,8 @@ def test_the_penalty_follows_a_manual_mark_and_an_extension():
     course = configured(make_course(), ZERO)
     grade(course, "al", 8, 2, penalty=8)  # the written answer was marked after grading
     found = score(course, "al")
-    assert found == Score(8, 8, 2, 2, 0, 0, penalty=10, seconds_late=12 * 3600)
-    assert (found.raw, found.total, found.max_total, found.late) == (10, 0, 10, "late by 12 h")
+    assert found == Score(8, 2, 0, 0, penalty=10, seconds_late=12 * 3600)
+    assert (found.raw, found.total, found.late) == (10, 0, "late by 12 h")
     change(course, "al", extension=timedelta(hours=12))
     assert (score(course, "al").total, score(course, "al").late) == (10, "")
 
@@ -50,7 +50,7 @@ def test_without_a_policy_late_work_is_called_late_and_keeps_a_penalty_entered_b
 
 @pytest.mark.parametrize("seconds, words", [(0.2, "1 s"), (61, "1 min"), (93_900, "1 d 2 h 5 min")])
 def test_lateness_in_words(seconds, words):
-    assert Score(0, 0, 0, 0, 0, 0, 0, seconds).late == f"late by {words}"
+    assert Score(0, 0, 0, 0, 0, seconds).late == f"late by {words}"
 
 
 def test_the_parts_and_the_penalty_are_nbgraders_own():

@@ -28,9 +28,9 @@ class StorageError(ClinicError):
 
 
 class Course:
-    def __init__(self, coursedir: CourseDirectory) -> None:
+    def __init__(self, coursedir: CourseDirectory, config: Config | None = None) -> None:
         self.coursedir = coursedir
-        self.config: Config = coursedir.config
+        self.config: Config = coursedir.config if config is None else config
         self.root = Path(coursedir.root)
 
     @classmethod

@@ -44,10 +44,8 @@ def copy_feedback_for_renamed_files(notebooks: list[str], **_: str) -> None:
     for notebook in (Path(name) for name in notebooks if Path(name).stem in course.assignments()):
         assignment = notebook.stem
         for student in (part for part in notebook.parts if course.autograded(assignment, part) == notebook.parent):
-            folder, submitted = (
-                course.feedback(assignment, student),
-                list(course.submitted(assignment, student).glob("*.ipynb")),
-            )
+            folder = course.feedback(assignment, student)
+            submitted = list(course.submitted(assignment, student).glob("*.ipynb"))
             for path in [] if any(path.stem == assignment for path in submitted) else submitted:
                 shutil.copyfile(folder / f"{assignment}.html", folder / f"{path.stem}.html")
 
@@ -90,8 +88,7 @@ class ClinicAutograde(Autograde):
 
     def start(self) -> None:
         coursedir = self.coursedir
-        course = Course(coursedir)
-        course.config = self.config
+        course = Course(coursedir, self.config)
         lessons = course.assignments() if is_course(Path(coursedir.root)) else []
         chosen = [name for name in lessons if fnmatchcase(name, coursedir.assignment_id)]
         if not chosen:

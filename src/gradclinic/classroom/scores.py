@@ -18,9 +18,7 @@ from gradclinic.errors import ClinicError, describe
 @dataclass(frozen=True)
 class Score:
     code: float
-    max_code: float
     written: float
-    max_written: float
     task: float  # nbgrader's task cells; no lesson has one
     max_task: float
     penalty: float
@@ -33,10 +31,6 @@ class Score:
     @property
     def total(self) -> float:
         return max(0.0, self.raw - self.penalty)
-
-    @property
-    def max_total(self) -> float:
-        return self.max_code + self.max_written + self.max_task
 
     @property
     def late(self) -> str:
@@ -55,10 +49,8 @@ def score_of(config: Config, submission: Any) -> Score:
         kind = "task" if isinstance(grade.cell, api.TaskCell) else grade.cell.cell_type
         earned[kind] += grade.score
         most[kind] += grade.cell.max_score
-    parts = [points[kind] for kind in ("code", "markdown", "task") for points in (earned, most)]
-    code, max_code, written, max_written, task, max_task = parts
     penalty = sum(penalty_of(config, notebook) or 0.0 for notebook in submission.notebooks)
-    return Score(code, max_code, written, max_written, task, max_task, penalty, _seconds_late(submission))
+    return Score(earned["code"], earned["markdown"], earned["task"], most["task"], penalty, _seconds_late(submission))
 
 
 def penalty_of(config: Config, notebook: Any) -> float | None:

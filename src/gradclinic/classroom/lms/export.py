@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -74,16 +74,10 @@ def _moodle_keys(student: Student) -> list[str]:
     return [student.username or student.id * is_login, student.id_number, student.email]
 
 
-FORMATS: dict[str, Callable[[Markbook], Iterator[Row]]] = {
-    "plain": plain_rows,
-    "canvas": canvas_rows,
-    "moodle": moodle_rows,
-}
-
-
 def write_csv(book: Markbook, form: str, path: Path) -> None:
+    rows = {"plain": plain_rows, "canvas": canvas_rows, "moodle": moodle_rows}[form](book)
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in FORMATS[form](book))
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     write_atomically(path, text.getvalue().encode(errors="replace").decode())  # a folder's name may be no Unicode
 
 

@@ -25,8 +25,7 @@ class FeedbackExporter(HTMLExporter):
 
     def from_notebook_node(self, nb: NotebookNode, resources: Any = None, **options: Any) -> Any:
         converter: Any = self.parent
-        course = Course(converter.coursedir)
-        course.config = self.config
+        course = Course(converter.coursedir, self.config)
         assignment, student = resources["nbgrader"]["assignment"], resources["nbgrader"]["student"]
         if not (is_course(course.root) and assignment in course.assignments()) or self._has_own_template():
             return super().from_notebook_node(nb, resources, **options)

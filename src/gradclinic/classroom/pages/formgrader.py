@@ -48,8 +48,8 @@ def _write_cause(handler: Any, status: int, **details: Any) -> None:
 class ScoresHandler(BaseApiHandler):
     @web.authenticated
     async def get(self) -> None:
-        course = Course(self.coursedir)
-        course.config = self.settings["nbgrader_formgrader"].load_config()  # the late policy may have changed
+        config = self.settings["nbgrader_formgrader"].load_config()  # the late policy may have changed
+        course = Course(self.coursedir, config)
         wanted = self.get_argument("assignment", None), self.get_argument("student", None)
         try:
             reply: dict[str, Any] = {"scores": await asyncio.to_thread(_scores, course, *wanted)}
