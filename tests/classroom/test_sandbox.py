@@ -39,7 +39,7 @@ def attempt(sandbox, body):
     """What the code returned, or its error."""
     source = "def attempt():\n    import ctypes, os, socket, time\n" + textwrap.indent(textwrap.dedent(body), "    ")
     with closing(Session(sandbox.connect, 2)) as session:
-        session.begin(probes=PROBES, seed=0, seconds=2, files=None, folder="")
+        session.begin(probes=PROBES, seed=0)
         assert session.run([source]) == []
         on_cpu = wire.decode(session.ask(2, observe={"name": "attempt", "cases": "[{}]"}))[0]
     return on_cpu["message"] or on_cpu["records"][0]["value"]

@@ -42,7 +42,7 @@ def test_an_answer_can_read_the_references_only_without_the_sandbox(confined, tm
     paths = [str(installed.parent), str(source), py_compile.compile(source), str(installed / source.name)]
     sandbox = Sandbox(Terms(confined, (), 5, {"memory_mb": 300, "disk_mb": 2, "processes": 16}))
     with closing(sandbox), closing(Session(sandbox.connect, 5)) as session:
-        session.begin(probes=PROBES, seed=0, seconds=5, files=None, folder="")
+        session.begin(probes=PROBES, seed=0)
         assert session.run([LOOK.format(paths=paths)]) == []
         on_cpu = wire.decode(session.ask(2, observe={"name": "look", "cases": "[{}]"}))[0]
     assert on_cpu["records"] == [{"found": [True, *[not confined] * 5]}]

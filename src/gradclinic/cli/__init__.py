@@ -21,11 +21,12 @@ def main(argv: list[str] | None = None) -> int:
         status: int = arguments.run(arguments)
         return status
     except ClinicError as error:
-        _say(f"gradclinic: {error}")
+        cause = str(error)
     except OSError as error:
-        _say(f"gradclinic: {error}. Check the path, its permissions and the free space.")
+        cause = f"{error}. Check the path, its permissions and the free space."
     except KeyboardInterrupt:
-        _say("gradclinic: interrupted.")
+        cause = "interrupted."
+    print(f"gradclinic: {cause}", file=sys.stderr)
     return 2
 
 
@@ -47,7 +48,3 @@ def _parser() -> argparse.ArgumentParser:
     hubs = commands.add_parser("hub", help="for instructors: set up and run a class's JupyterHub")
     hub.add_commands(hubs.add_subparsers(required=True, metavar="COMMAND"))
     return parser
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)

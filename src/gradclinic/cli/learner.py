@@ -47,10 +47,10 @@ def check(arguments: argparse.Namespace) -> int:
 
     plans = [(name, batch.plan(Path(name))) for name in arguments.notebooks]
     rows = []
-    for name, steps in plans:
+    for name, (submission, judge) in plans:
         path = Path(name)
         print(name, file=sys.stderr if arguments.json else sys.stdout)
-        for verdict in batch.run(path, steps, arguments.timeout, _warn):
+        for verdict in batch.run(path, submission, judge, arguments.timeout, _warn):
             if progress.is_kept_in(path.parent):
                 progress.record(path.parent, verdict.exercise, verdict.state)
             row = {"exercise": verdict.exercise, "state": verdict.state, "message": verdict.message}

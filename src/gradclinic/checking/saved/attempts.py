@@ -74,7 +74,7 @@ def first_try(answer: Answer, name: str, judge: Judge, session: Session) -> Verd
     if answer.trouble:
         return judge.failure(name, "not-runnable", answer.trouble)
     shared = session.is_open
-    session.begin(probes=judge.probes, seed=judge.seed, seconds=session.seconds, files=None, folder="")
+    session.begin(judge.probes, judge.seed)
     try:
         troubles = session.run(answer.sources)
         last = troubles[-1].message if troubles else "nothing, but left it undefined"

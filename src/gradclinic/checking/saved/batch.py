@@ -6,7 +6,7 @@ import re
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -27,29 +27,23 @@ CHECK_CALL = re.compile(r"""(?m)^[ \t]*(?:gradclinic\.)?check\(\s*["'](\d+)/\w+[
 CASE_NUMBERS = re.compile(r'(?m)^case = Mystery\("""([^"]*)"""')
 
 
-@dataclass(frozen=True)
-class Plan:
-    submission: Submission
-    judge: Judge
-
-
-def plan(path: Path) -> Plan:
+def plan(path: Path) -> tuple[Submission, Judge]:
     notebook = read_notebook(path)
     if found := next(filter(None, (CASE_NUMBERS.search(cell.source) for cell in notebook.cells)), None):
         evidence = Evidence.unpack(found[1])
         probes = Path(case_probe.__file__).read_text(encoding="utf-8")
-        return Plan(
-            Submission(notebook, _outline(evidence, notebook)),
-            Judge("mystery", evidence.exercises(), probes, VISIBLE_SEED),
-        )
+        judge = Judge("mystery", evidence.exercises(), probes, VISIBLE_SEED)
+        return Submission(notebook, _outline(evidence, notebook)), judge
     lesson = _lesson_of(notebook, path)
-    return Plan(Submission(notebook, lesson.outline()), Judge.of(lesson, VISIBLE_SEED))
+    return Submission(notebook, lesson.outline()), Judge.of(lesson, VISIBLE_SEED)
 
 
-def run(path: Path, planned: Plan, seconds: float, warn: Callable[[str], None]) -> Iterator[Verdict]:
+def run(
+    path: Path, submission: Submission, judge: Judge, seconds: float, warn: Callable[[str], None]
+) -> Iterator[Verdict]:
     session = Session(partial(_child, path.resolve().parent), seconds)
     try:
-        outcomes = attempt_all(planned.submission, planned.judge, session, warn=warn)
+        outcomes = attempt_all(submission, judge, session, warn=warn)
     except CannotStart as error:
         raise ClinicError(f"{path} cannot be run: {error}. Check the installation and the free memory.") from None
     for outcome in outcomes.values():

@@ -99,9 +99,7 @@ class SecondTry:
         """Starts a new process if the old one has ended, and runs the earlier cells again in it."""
         session, judge, beside = self._session, self._judge, self._surroundings
         if not session.is_open:
-            session.begin(
-                probes=judge.probes, seed=judge.seed, seconds=session.seconds, files=beside.files, folder=beside.folder
-            )
+            session.begin(judge.probes, judge.seed, beside.files, beside.folder)
             session.run(self._ran)
 
 

@@ -47,19 +47,20 @@ class Session:
     def is_open(self) -> bool:
         return self._channel is not None
 
-    def begin(self, **terms: Any) -> None:
+    def begin(self, probes: str, seed: int, files: dict[str, str] | None = None, folder: str = "") -> None:
         """Starts a new namespace in the open process, or in a new process if none is open."""
+        terms = {"probes": probes, "seed": seed, "seconds": self.seconds, "files": files, "folder": folder}
         was_open = self.is_open
         self._channel = self._channel or self._process.enter_context(self._connect())
         try:
-            cause = json.loads(self._exchange(_line(begin=terms), 0, self.patience if was_open else START_SECONDS))
+            cause = json.loads(self._exchange({"begin": terms}, 0, self.patience if was_open else START_SECONDS))
         except (NoReply, ValueError):
             cause = "its process was ended"
         if cause:
             self.close()
             if not was_open:
                 raise CannotStart(cause)
-            self.begin(**terms)  # an earlier answer has damaged that process
+            self.begin(probes, seed, files, folder)  # an earlier answer has damaged that process
 
     def run(self, sources: list[str], cell: int = 0) -> list[Trouble]:
         reply = self.ask(len(sources), run={"sources": sources})
@@ -72,17 +73,17 @@ class Session:
 
     def ask(self, runs: int, **request: Any) -> bytes:
         """Sends a request, and returns the reply. An empty line before each of its `runs` restarts the timeout."""
-        return self._exchange(_line(**request), runs, self.patience)
+        return self._exchange(request, runs, self.patience)
 
     def close(self) -> None:
         self._channel = None
         self._process.close()
 
-    def _exchange(self, request: bytes, runs: int, patience: float) -> bytes:
+    def _exchange(self, request: dict[str, Any], runs: int, patience: float) -> bytes:
         assert self._channel is not None
         try:
             self._channel.settimeout(START_SECONDS)
-            self._channel.sendall(request)
+            self._channel.sendall(json.dumps(request).encode() + b"\n")
             return self._read_line(self._channel, runs, patience)
         except OSError:
             self.close()
@@ -110,7 +111,3 @@ class Session:
             while runs and reply.startswith(b"\n"):
                 runs, deadline, reply = runs - 1, self.waited + patience, reply[1:]
         return bytes(reply)
-
-
-def _line(**request: Any) -> bytes:
-    return json.dumps(request).encode() + b"\n"
