@@ -42,7 +42,7 @@ EXERCISES = [
             "`.item()` turns a tensor into a Python number. Leave the penalty as a tensor.",
         ),
         explanation="To autograd a Python number is a constant, and a constant added to a loss changes its value but "
-        "not its slope. The other term kept the gradient alive, so a test for None would have missed this. That is why "
-        "every check here compares values. Keep `.item()` for printing and logging.",
+        "not its gradient. The other term kept the gradient alive, so a test for None would have missed this. That is "
+        "why every check here compares values. Keep `.item()` for printing and logging.",
     )
 ]

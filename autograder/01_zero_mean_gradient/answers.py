@@ -39,6 +39,41 @@ def leaves_one_out(thrower: Any, states: Tensor, reward_of: Score) -> Tensor:
     return weighted(policy, actions, rewards - (rewards.sum() - rewards) / (len(rewards) - 1))
 
 
+def with_baseline(baseline: Callable[[Normal, Tensor, Tensor], Tensor], name: str) -> Score:
+    """`baseline` takes the policy, the actions and the rewards."""
+
+    def policy_loss(thrower: Any, states: Tensor, reward_of: Score) -> Tensor:
+        policy = Normal(*thrower(states))
+        actions = policy.sample()
+        rewards = reward_of(states, actions)
+        return weighted(policy, actions, rewards - baseline(policy, actions, rewards))
+
+    policy_loss.__name__ = name
+    return policy_loss
+
+
+def guess(actions: Tensor) -> Tensor:
+    return -(actions.detach() - 1).square().sum(dim=1)
+
+
+right, biased = answers.right("policy_loss"), answers.wrong("policy_loss", "baseline-uses-the-action")
+right(with_baseline(lambda policy, a, r: guess(policy.mean), "guesses_from_the_mean"))
+right(with_baseline(lambda policy, a, r: guess(policy.sample()), "guesses_from_another_draw"))
+right(with_baseline(lambda policy, a, r: guess(policy.mean) + (r - guess(policy.mean)).mean(), "centres_the_rest"))
+biased(with_baseline(lambda policy, a, r: guess(a), "guesses_from_the_action"))
+biased(with_baseline(lambda policy, a, r: policy.log_prob(a).sum(dim=1).detach(), "subtracts_the_log_prob"))
+wrong_values = answers.wrong("policy_loss", "wrong-values")
+wrong_values(with_baseline(lambda policy, a, r: policy.mean.sum(dim=1), "leaves_the_baseline_attached"))
+wrong_values(with_baseline(lambda policy, a, r: (r + guess(policy.mean)) / 2, "halves_the_advantage"))
+
+
+@answers.wrong("policy_loss", "not-sampled")
+def draws_uniform_noise_of_the_right_spread(thrower: Any, states: Tensor, reward_of: Score) -> Tensor:
+    mean, std = thrower(states)
+    actions = (mean + std * 12**0.5 * (torch.rand_like(mean) - 0.5)).detach()
+    return weighted(Normal(mean, std), actions, reward_of(states, actions))
+
+
 @answers.wrong("policy_loss", "paths-cancel")
 def detaches_only_for_the_reward(thrower: Any, states: Tensor, reward_of: Score) -> Tensor:
     policy = Normal(*thrower(states))
@@ -103,6 +138,27 @@ def writes_the_score_by_hand(centre: Tensor, log_spread: Tensor, simulate: Score
     noise, spread = torch.randn(count, len(centre), device=centre.device), log_spread.detach().exp()
     costs = simulate(centre.detach() + spread * noise)
     return (costs * (noise / spread * centre + (noise**2 - 1) * log_spread).sum(dim=1)).mean()
+
+
+def searches_with(noise: Tensor, centre: Tensor, log_spread: Tensor, simulate: Score) -> Tensor:
+    candidates = (centre + log_spread.exp() * noise.to(centre.device)).detach()
+    return weighted(Normal(centre, log_spread.exp()), candidates, -simulate(candidates))
+
+
+@answers.right("search_loss")
+def mirrors_its_draws(centre: Tensor, log_spread: Tensor, simulate: Score, count: int) -> Tensor:
+    half = torch.randn(count // 2, len(centre))
+    return searches_with(torch.cat([half, -half]), centre, log_spread, simulate)
+
+
+@answers.wrong("search_loss", "not-sampled")
+def draws_only_signs(centre: Tensor, log_spread: Tensor, simulate: Score, count: int) -> Tensor:
+    return searches_with(torch.randn(count, len(centre)).sign(), centre, log_spread, simulate)
+
+
+@answers.wrong("search_loss", "not-sampled")
+def draws_one_number_for_all_gains(centre: Tensor, log_spread: Tensor, simulate: Score, count: int) -> Tensor:
+    return searches_with(torch.randn(count, 1), centre, log_spread, simulate)
 
 
 @answers.wrong("search_loss", "spread-still-wrong")
@@ -174,6 +230,14 @@ def asks_the_critic_about_the_mean(thrower: Any, states: Tensor, critic: Score, 
     return reparameterizes_by_hand(thrower, states, lambda s, _: critic(s, thrower(s)[0]), alpha)
 
 
+@answers.wrong("actor_loss", "not-sampled")
+def clamps_the_noise(thrower: Any, states: Tensor, critic: Score, alpha: float) -> Tensor:
+    mean, std = thrower(states)
+    actions = mean + std * torch.randn_like(mean).clamp(-1.7, 1.7)
+    log_probs: Tensor = Normal(mean, std).log_prob(actions).sum(dim=1)
+    return (alpha * log_probs - critic(states, actions)).mean()
+
+
 def slopes(loss_of: Score, device: torch.device, mean: float = 0.0, log_std: float = 0.0) -> tuple[float, float]:
     leaves = [torch.tensor(value, device=device, requires_grad=True) for value in (mean, log_std)]
     first, second = torch.autograd.grad(loss_of(*leaves), leaves, materialize_grads=True)
@@ -217,3 +281,15 @@ def allows_no_noise(loss_of: Score, device: torch.device) -> None:
 @answers.wrong("test_estimator", "misses-the-report")
 def tests_at_the_optimum(loss_of: Score, device: torch.device) -> None:
     assert abs(slopes(loss_of, device, mean=2.0)[0]) < 0.2
+
+
+@answers.wrong("test_estimator", "misses-the-std")
+def bounds_the_std_from_below(loss_of: Score, device: torch.device) -> None:
+    mean, log_std = slopes(loss_of, device)
+    assert abs(mean + 4) < 0.2 and log_std > 1.8
+
+
+@answers.wrong("test_estimator", "returns-its-verdict")
+def returns_its_verdict(loss_of: Score, device: torch.device) -> bool:
+    mean, log_std = slopes(loss_of, device)
+    return abs(mean + 4) < 0.2 and abs(log_std - 2) < 0.2

@@ -1,24 +1,34 @@
 """Compares recorded gradients with finite differences at the actions that were drawn, and names the mistake.
 
-The one statistical test, that those actions follow the policy, rejects a right answer less than once in 10**8 checks.
+Two tests are statistical: that those actions follow the policy, and that a baseline does not depend on them. Together
+they reject a right answer less than once in 10**8 checks.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients, is_close, is_silent
+from gradclinic.checking.judging import (
+    SOUND,
+    Exercise,
+    StandIns,
+    all_close,
+    expect_gradients,
+    expect_normal,
+    is_close,
+    is_silent,
+)
 from gradclinic.checking.probing import Gradients, Mistake, Record, Weights
 from gradclinic.checking.references import draw_layers, finite_differences, in_float64, mlp, weighted_sum
 
 Gaussian = Callable[[Weights], tuple[Tensor, Tensor]]  # weights -> (mean, log_std)
+QUARTILE = 0.6744897501960817  # half of all standard normal draws are further than this from zero
 
 
 def policy_cases() -> list[Record]:
     cases = []
-    for batch, states, actions in ((200, 2, 2), (150, 3, 1), (120, 1, 3)):
+    for batch, states, actions in ((1200, 2, 2), (1000, 3, 1), (400, 1, 3)):
         weights = draw_layers({"body.0": (5, states), "mean_head": (actions, 5), "log_std_head": (actions, 5)})
         inputs = {"states": torch.randn(batch, states), "goals": 1 + torch.randn(batch, actions)}
         cases.append({"sizes": [states, actions], "weights": weights, "alpha": 0.3 + float(torch.rand(())), **inputs})
@@ -32,7 +42,7 @@ def search_cases() -> list[Record]:
             "goals": 1 + torch.randn(size),
             "count": count,
         }
-        for size, count in ((3, 150), (5, 100), (1, 300))
+        for size, count in ((3, 300), (5, 150), (1, 600))
     ]
 
 
@@ -52,20 +62,43 @@ def noise_behind(case: Record, seen: Record, gaussian: Gaussian) -> Tensor:
     """The standard normal noise that would have given the actions, if it can have."""
     mean, log_std = gaussian(in_float64(case["weights"]))
     noise: Tensor = (seen["drawn"].double() - mean) / log_std.exp()
-    count, margin = noise.numel(), 25.0  # each tail has probability below exp(-25) (Laurent and Massart's bound)
-    excess, width = float(noise.square().sum()) - count, 2 * math.sqrt(count * margin)
-    if not (abs(float(noise.sum())) < math.sqrt(2 * margin * count) and -width < excess < width + 2 * margin):
-        raise Mistake(
-            "not-sampled",
-            "The points that were scored are not draws from the distribution: measured in standard deviations "
-            f"from its mean, they average {noise.mean():.2f} with a spread of {noise.std():.2f}, not 0 and 1.",
-        )
+    expect_normal(noise, "The points that were scored are not draws from the distribution.")
     return noise
+
+
+def has_state_baseline(case: Record, seen: Record, gaussian: Gaussian, noise: Tensor) -> bool:
+    """Whether each row's log-density is weighted by its cost, less a baseline that knows neither action nor reward."""
+    drawn, log_std = seen["drawn"].double(), gaussian(in_float64(case["weights"]))[1]
+    scores = torch.cat([noise / log_std.exp(), noise.square() - 1], dim=1)
+    factors = len(drawn) * (seen["rows"] * scores).sum(dim=1) / scores.square().sum(dim=1)
+    fitted = finite_differences(lambda w: (factors * log_density(drawn, *gaussian(w))).mean(), case["weights"])
+    if not all_close(seen["gradients"], fitted):
+        return False
+    costs = (drawn - case["goals"]).square().sum(dim=1)
+    baselines = [costs - factors / scale for scale in (1.0, len(costs) / (len(costs) - 1))]  # or leave-one-out
+    if not (baselines := [each for each in baselines if not depends_on(each, case["goals"] - 1)]):
+        return False
+    is_far = (noise.abs() - QUARTILE).sign()
+    if all(depends_on(each, noise) or depends_on(each, is_far) for each in baselines):
+        raise Mistake(
+            "baseline-uses-the-action",
+            "What is subtracted from each reward changes with that row's action, so it biases the gradient. "
+            "A baseline may depend on the state, but not on the action.",
+        )
+    return True
+
+
+def depends_on(baseline: Tensor, draws: Tensor) -> bool:
+    """`draws` are standard normal, or -1 and 1. If they are independent of the baseline, each comparison holds with a
+    probability below 2 exp(-24.5), by Hoeffding's bound."""
+    centred = baseline - baseline.mean()
+    columns = torch.cat([draws, draws.sum(dim=1, keepdim=True) / draws.shape[1] ** 0.5], dim=1).double()
+    return bool((centred @ columns).abs().max() > 7 * centred.norm())
 
 
 def judge_score_function(case: Record, seen: Record, gaussian: Gaussian, mean: str, spread: str) -> None:
     got: Gradients = seen["gradients"]
-    noise_behind(case, seen, gaussian)
+    noise = noise_behind(case, seen, gaussian)
     drawn = seen["drawn"].double()
     costs = (drawn - case["goals"]).square().sum(dim=1)
     plain = finite_differences(lambda w: (costs * log_density(drawn, *gaussian(w))).mean(), case["weights"])
@@ -85,6 +118,8 @@ def judge_score_function(case: Record, seen: Record, gaussian: Gaussian, mean: s
             baseline = _flat(score) @ (scale * _flat(plain) - _flat(got)) / _flat(score).square().sum()
             if all_close(got, {name: scale * plain[name] - baseline * score[name] for name in plain}):
                 return
+        if "states" in case and has_state_baseline(case, seen, gaussian, noise):
+            return
     if is_close(got[mean], -plain[mean]) and not is_close(got[spread], -plain[spread]):
         raise Mistake(
             "wrong-path-kept",
@@ -147,7 +182,7 @@ def judge_actor_loss(case: Record, seen: Record) -> None:
         raise Mistake(
             "critic-ignored",
             "The critic adds nothing to the gradient: any other critic would give the same one. "
-            "By what route could its slope reach the policy?",
+            "By what route could its gradient reach the policy?",
         )
     if all_close(got, slopes(1, "fixed")):
         raise Mistake(
@@ -169,6 +204,7 @@ ESTIMATORS = StandIns(
     ([0.5, 1.0], "misses-the-size", "gives the mean half of its true gradient"),
     ([1.0, -1.0], "misses-the-std", "is right about the mean, but pushes `log_std` the wrong way"),
     ([1.0, 0.5], "misses-the-std", "is right about the mean, but gives `log_std` half of its true gradient"),
+    ([1.0, 2.0], "misses-the-std", "is right about the mean, but gives `log_std` twice its true gradient"),
     ([1.0, None], "misses-the-std", "is right about the mean, but leaves `log_std.grad` None"),
     rejects="Your test rejects a sound estimator. Does it allow for noise of 0.05? Does it expect the gradient "
     "of the loss, which is minus that of the reward?",
@@ -193,7 +229,7 @@ EXERCISES = [
             "`log_prob` depends on the mean twice: directly, and through `actions`. Keep only the direct route.",
             "Make `actions` a constant before it goes into `log_prob`. `Normal` has a method that draws that way.",
         ),
-        explanation="With the action held fixed, the slope of `log_prob` in the mean is (action − mean) / std². "
+        explanation="With the action held fixed, the derivative of `log_prob` in the mean is (action − mean) / std². "
         "Each throw pulls the mean towards where it landed, in proportion to its reward, so better throws win. "
         "`sample()` and `rsample().detach()` both do this.",
     ),

@@ -39,11 +39,28 @@ class Scorer:
         return score if self.differentiable else score.detach()
 
 
+def _gradient_at(head: nn.Module, shape: tuple[int, int]) -> Tensor:
+    """A tensor that backward fills with the gradient of the head's output, which has a row for each state."""
+    total = torch.zeros(shape)
+
+    def add(gradient: Tensor) -> None:
+        total.add_(gradient.detach().cpu())
+
+    def watch(_: nn.Module, inputs: Any, output: Tensor) -> None:
+        if output.requires_grad and output.shape == shape:
+            output.register_hook(add)
+
+    head.register_forward_hook(watch)
+    return total
+
+
 def _run_policy(answer: Any, case: Record, device: torch.device, name: str, *extra: float) -> Record:
     policy = loaded(Policy(*case["sizes"]), case["weights"], device)
     scorer = Scorer(name, case["goals"].to(device), tuple(case["goals"].shape), differentiable=name == "critic")
+    heads = (policy.mean_head, policy.log_std_head)
+    rows = [_gradient_at(head, scorer.shape) for head in heads]
     gradients = gradients_of(answer(policy, case["states"].to(device), scorer, *extra), policy)
-    return {"gradients": gradients, "drawn": only_call(name, scorer.asked)}
+    return {"gradients": gradients, "drawn": only_call(name, scorer.asked), "rows": torch.cat(rows, dim=1)}
 
 
 def policy_loss(answer: Any, case: Record, device: torch.device) -> Record:

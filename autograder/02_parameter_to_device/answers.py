@@ -282,3 +282,11 @@ def keeps_a_view(make_actor: MakeActor, device: torch.device) -> None:
     before = policy_of(actor, device).stddev.detach()
     step(actor, device)
     assert not torch.equal(policy_of(actor, device).stddev, before)
+
+
+@answers.wrong("test_std_learns", "returns-its-verdict")
+def returns_its_verdict(make_actor: MakeActor, device: torch.device) -> torch.Tensor:
+    actor = make_actor(device)
+    if policy_of(actor, device).stddev.requires_grad:
+        step(actor, device)
+    return (policy_of(actor, device).stddev != 1).all()

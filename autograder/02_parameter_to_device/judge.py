@@ -1,4 +1,4 @@
-"""Compares recorded gradients with the slopes that the nudged outputs show, and names the mistake.
+"""Compares recorded gradients with the derivatives that the nudged outputs show, and names the mistake.
 
 The one statistical test, of the size of the initial values, rejects a right answer less than once in 10**8 checks.
 """
@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import Exercise, is_close, raised_false_alarm
+from gradclinic.checking.judging import Exercise, expect_objection, is_close, raised_false_alarm
 from gradclinic.checking.probing import Mistake, Record
 
 STEP = 0.01
@@ -41,7 +41,7 @@ def changes(seen: Record, key: str) -> list[Tensor]:
 
 
 def expect_slopes(seen: Record, loss: Callable[[Record], Tensor]) -> None:
-    """Each gradient lies between the slopes on its two sides, which also allows for a kink such as ReLU's."""
+    """Each gradient lies between the derivatives on its two sides, which also allows for a kink such as ReLU's."""
     here = float(loss(seen["start"]))
     for nudge in seen["nudges"]:
         low, high = sorted(((here - float(loss(nudge["down"]))) / STEP, (float(loss(nudge["up"])) - here) / STEP))
@@ -54,7 +54,7 @@ def expect_slopes(seen: Record, loss: Callable[[Record], Tensor]) -> None:
             raise Mistake("none", message)
         raise Mistake(
             "wrong-values",
-            f"One entry of `{name}` has the gradient {gradient:.3g}, but nudging it shows a slope of {slope:.3g}.",
+            f"One entry of `{name}` has the gradient {gradient:.3g}, but a finite difference gives {slope:.3g}.",
         )
 
 
@@ -171,9 +171,9 @@ def judge_test(case: Record, seen: Record) -> None:
                 "Your test rejects a sound actor whose std is the Parameter itself. `step()` changes that in place: "
                 "is what you kept from before the step a copy?",
             )
-    elif not seen["objected"]:
+    else:
         kind, actor = FAULTY[storage]
-        raise Mistake(kind, f"Your test accepts {actor}.")
+        expect_objection(seen, kind, f"Your test accepts {actor}.")
 
 
 EXERCISES = [

@@ -65,7 +65,7 @@ def judge_reinforce_loss(case: Record, seen: Record) -> None:
 def scan_cases() -> list[Record]:
     cases = []
     for count, sign in ((12, 1), (2, -1), (5, 1)):
-        # The targets are about a quarter turn further on, so that the misfit has a steep slope in the angle.
+        # The targets are about a quarter turn further on, so that the misfit has a large derivative in the angle.
         angle = sign * (0.4 + 0.6 * torch.rand(()))
         points = torch.polar(1 + torch.rand(count), 6.28 * torch.rand(count))
         targets = points * torch.polar(torch.tensor(1.0), angle + 1.5)
@@ -96,7 +96,7 @@ def judge_alignment_loss(case: Record, seen: Record) -> None:
     if is_close(got["angle"], 0.2 * case["weights"]["angle"]):
         raise Mistake(
             "only-the-penalty",
-            f"The gradient of `angle` is {got['angle']:.4g}, which is the slope of the penalty alone. "
+            f"The gradient of `angle` is {got['angle']:.4g}, which is the gradient of the penalty alone. "
             "The misfit changes with the angle too, but backward does not know it.",
         )
     if not is_silent(got["targets"]):
@@ -106,7 +106,7 @@ def judge_alignment_loss(case: Record, seen: Record) -> None:
 
 SIZE = 4
 EVERY = list(range(SIZE))
-ROUNDING = "Does it allow the measured slope an error of 0.01? Does it divide by the whole distance, 2h?"
+ROUNDING = "Does it allow the measured derivative an error of 0.01? Does it divide by the whole distance, 2h?"
 # The entries whose terms are cut, whether a penalty stays attached, and what is made a new leaf.
 LOSSES = StandIns(
     ("cut", "penalty", "new_leaf"),
@@ -128,7 +128,7 @@ def loss_cases() -> list[Record]:
     for case in (flat, penalized, *faulty):
         first, third, fourth = (0.6 + torch.rand(3)).tolist()
         case.update(weights=0.5 + torch.rand(SIZE), slopes=torch.tensor([first, -first, third, fourth]))
-    flat["slopes"][1] = 0.0  # a sound loss may have a slope of zero
+    flat["slopes"][1] = 0.0  # a sound loss may have a derivative of zero
     return [penalized, flat, *faulty]
 
 
@@ -167,7 +167,7 @@ EXERCISES = [
         LOSSES.judge,
         hints=(
             "In exercise 2 the loss had a `grad_fn` and no gradient was None. Which of the three tests is left?",
-            "Get autograd's gradient, and assert that there is one. Then measure the slope for each entry of "
+            "Get autograd's gradient, and assert that there is one. Then measure the derivative for each entry of "
             "`weights`, nudging only that entry.",
             "Each row of `0.01 * torch.eye(len(weights), device=weights.device)` is one nudge. Assert that "
             "`(loss_of(weights + nudge) - loss_of(weights - nudge)) / 0.02` is within 0.1 of that entry's gradient.",

@@ -44,6 +44,25 @@ def never_packs_the_means(actor: Any, critic: Any, state: Tensor, reward_of: Rew
     return -advantage.item() * (heat.log_prob(first) + flow.log_prob(second)), advantage**2
 
 
+def draws(noise: Callable[[], Tensor], name: str) -> Callable[..., Losses]:
+    def a2c_losses(actor: Any, critic: Any, state: Tensor, reward_of: Reward) -> Losses:
+        means = torch.stack(actor(state))
+        action = means.detach() + STD * noise().to(state.device)
+        return sound(Normal(means, STD).log_prob(action).sum(), reward_of(state, action) - critic(state))
+
+    a2c_losses.__name__ = name
+    return a2c_losses
+
+
+answers.right("a2c_losses")(draws(lambda: torch.randn(2), "draws_by_hand"))
+not_sampled = answers.wrong("a2c_losses", "not-sampled")
+not_sampled(draws(lambda: torch.rand(2), "draws_uniform_noise"))
+not_sampled(draws(lambda: 12**0.5 * (torch.rand(2) - 0.5), "draws_uniform_noise_of_the_right_spread"))
+not_sampled(draws(lambda: STD * torch.randn(2), "scales_by_the_variance"))
+not_sampled(draws(lambda: torch.randn(()), "draws_one_number_for_both"))
+not_sampled(draws(lambda: torch.tensor([1.0, -1.0]), "always_adds_the_same"))
+
+
 @answers.wrong("a2c_losses", "leaf-loss")
 def goes_back_to_the_report(actor: Any, critic: Any, state: Tensor, reward_of: Reward) -> Losses:
     actor_loss, critic_loss = sound(*play(copied(actor, state), critic, state, reward_of))

@@ -1,13 +1,21 @@
 """Compares recorded gradients with finite differences, holding each formula's constants fixed.
 
-The one statistical test, that the action was drawn from the policy, rejects a right answer less than once in
-a million checks.
+The statistical tests, that the actions follow the policy, reject a right answer less than once in 10**7 checks.
 """
 
 import torch
 from torch import Tensor
 
-from gradclinic.checking.judging import SOUND, Exercise, StandIns, all_close, expect_gradients, expect_value, is_silent
+from gradclinic.checking.judging import (
+    SOUND,
+    Exercise,
+    StandIns,
+    all_close,
+    expect_gradients,
+    expect_normal,
+    expect_value,
+    is_silent,
+)
 from gradclinic.checking.probing import Mistake, Record, Weights
 from gradclinic.checking.references import draw_layers, finite_differences, in_float64, mlp
 
@@ -30,8 +38,9 @@ def agent_cases() -> list[Record]:
             "weights": agent_weights(inputs) | {"critic.2.bias": torch.tensor([bias])},
             "state": torch.randn(inputs),
             "taste": 1 + torch.rand(2),
+            "repeats": repeats,  # one action cannot show what it was drawn from
         }
-        for inputs, bias in ((2, 4.0), (2, -4.0), (3, 5.0))
+        for inputs, bias, repeats in ((2, 4.0, 0), (2, -4.0, 0), (3, 5.0, 250))
     ]
 
 
@@ -53,6 +62,9 @@ def judge_a2c_losses(case: Record, seen: Record) -> None:
             f"The action lies {distance:.1f} standard deviations from the actor's means. It should be a draw from "
             f"the policy, with heat first and a standard deviation of {STD}.",
         )
+    if len(seen["actions"]) > 1:
+        noise = (seen["actions"] - means(start)) / STD
+        expect_normal(noise, f"The actions of {len(noise)} calls are not draws from the policy.")
     if seen["actor_loss_is_leaf"]:
         raise Mistake(
             "leaf-loss",
@@ -264,9 +276,9 @@ EXERCISES = [
             "and both terms use `errors`.",
             "Stack `x` and `y` along `dim=1`. Keep `features.detach()`, and detach `errors` in the second term only.",
         ),
-        explanation="The accidental cut did two jobs: it starved the first term, and it happened to keep the second "
-        "term's label fixed. So after you mend a cut, look at everything downstream of it. Note also that this loss "
-        "was never a leaf: one connected term is enough to give a sum its `grad_fn`.",
+        explanation="The accidental cut did two jobs: it left the first term with no gradient, and it happened "
+        "to keep the second term's label fixed. So after you fix a cut, look at everything that comes after it. Note "
+        "also that this loss was never a leaf: one connected term is enough to give a sum its `grad_fn`.",
     ),
     Exercise(
         "shared_loss",

@@ -66,12 +66,16 @@ def a2c_losses(answer: Any, case: Record, device: torch.device) -> Record:
     if not pair or not all(isinstance(loss, Tensor) and loss.numel() == 1 for loss in losses):
         raise Mistake("not-two-losses", "Return `(actor_loss, critic_loss)`: two tensors that hold one number each.")
     actor_loss, critic_loss = losses
-    return {
-        "action": only_call("reward_of", actions),
+    action = only_call("reward_of", actions)
+    seen = {
+        "action": action,
         "actor_loss_is_leaf": actor_loss.is_leaf,
         "from_actor_loss": vjp(actor_loss, agent),
         "from_critic_loss": vjp(critic_loss, agent),
     }
+    for _ in range(case["repeats"] if str(device) == "cpu" else 0):  # too slow on the simulated device
+        answer(agent.actor, agent.critic, case["state"].to(device), reward_of)
+    return seen | {"actions": torch.stack(actions)}
 
 
 def tracker_loss(answer: Any, case: Record, device: torch.device) -> Record:

@@ -111,6 +111,11 @@ def draws_with_gumbel_noise(log_policy: Tensor, play: Play, gamma: float) -> Ten
     return with_right_returns(log_policy, actions, play, gamma)
 
 
+@answers.wrong("rollout_loss", "not-sampled")
+def draws_with_uniform_noise(log_policy: Tensor, play: Play, gamma: float) -> Tensor:
+    return with_right_returns(log_policy, (log_policy + torch.rand_like(log_policy)).argmax(dim=2), play, gamma)
+
+
 @answers.wrong("rollout_loss", "favourite-avoided")
 def repairs_only_the_returns(log_policy: Tensor, play: Play, gamma: float) -> Tensor:
     return with_right_returns(log_policy, Categorical(log_policy).sample(), play, gamma)
@@ -272,3 +277,15 @@ def allows_too_much(loss_of: Loss, device: torch.device) -> None:
 @answers.wrong("test_a2c_loss", "false-alarm")
 def expects_the_leak(loss_of: Loss, device: torch.device) -> None:
     assert slopes(loss_of, device)[1] == -3.5
+
+
+@answers.wrong("test_a2c_loss", "misses-the-size")
+def bounds_the_value_from_one_side(loss_of: Loss, device: torch.device) -> None:
+    log_prob, value, entropy = slopes(loss_of, device)
+    assert abs(log_prob + 1.5) < 0.1 and -1.6 < value < 0 and abs(entropy + 0.01) < 1e-3
+
+
+@answers.wrong("test_a2c_loss", "misses-the-entropy")
+def asks_only_for_the_entropys_sign(loss_of: Loss, device: torch.device) -> None:
+    log_prob, value, entropy = slopes(loss_of, device)
+    assert abs(log_prob + 1.5) < 0.1 and abs(value + 1.5) < 0.1 and entropy < 0

@@ -177,7 +177,11 @@ LOSSES = StandIns(
     ([-1.0, None, 1.0, 1.0], "misses-the-sign", "makes good actions less likely"),
     ([1.0, None, 2.0, 1.0], "misses-the-size", "gives the values twice their true gradient"),
     ([0.5, None, 1.0, 1.0], "misses-the-size", "gives the log-probabilities half of their true gradient"),
+    ([1.0, None, 0.5, 1.0], "misses-the-size", "gives the values half of their true gradient"),
+    ([2.0, None, 1.0, 1.0], "misses-the-size", "gives the log-probabilities twice their true gradient"),
     ([1.0, None, 1.0, -1.0], "misses-the-entropy", "pushes the entropy down instead of up"),
+    ([1.0, None, 1.0, 2.0], "misses-the-entropy", "gives the entropies twice their true gradient"),
+    ([1.0, None, 1.0, 0.5], "misses-the-entropy", "gives the entropies half of their true gradient"),
     rejects="Your test rejects a sound loss. Differentiate exercise 1's formula again, with the value in the "
     "advantage held constant. Does the test allow for rounding?",
     accepts="Your test accepts a loss that {}.",

@@ -181,3 +181,9 @@ def wants_a_positive_entry(penalty_of: Penalty, family: Tensor, species: Tensor)
 @answers.wrong("test_penalty_teaches", "false-alarm")
 def sums_the_gradient(penalty_of: Penalty, family: Tensor, species: Tensor) -> None:
     assert all(gradient.sum() != 0 for gradient in gradients(penalty_of, family, species))
+
+
+@answers.wrong("test_penalty_teaches", "false-alarm")
+def keeps_the_starters_assertion(penalty_of: Penalty, family: Tensor, species: Tensor) -> None:
+    assert penalty_of(family, species) > 0
+    reads_dot_grad(penalty_of, family, species)

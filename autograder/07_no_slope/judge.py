@@ -85,7 +85,7 @@ def judge_noise_gate(case: Record, seen: Record) -> None:
         raise Mistake(
             "slope-of-one",
             "Backward treats `opening` as if it were `margin` itself. That is a straight-through estimator too, "
-            "but it gives a sample far from the floor the same slope as a near one. This gate asks for a sigmoid's.",
+            "but it gives a sample far from the floor the same gradient as a near one. This gate asks for a sigmoid's.",
         )
     if not is_close(got["floor"], right["floor"]):
         raise Mistake(
@@ -97,7 +97,7 @@ def judge_noise_gate(case: Record, seen: Record) -> None:
         raise Mistake(
             "soft-product",
             "`floor` is right, but `audio` gets the gradient of a gate that is partly open. Only `opening` should "
-            "borrow a slope. The product should still see its hard value, in backward too.",
+            "take the sigmoid's gradient. The product should still see its hard value, in backward too.",
         )
     if is_close(got["audio"], upstream * hard):
         raise Mistake("audio-cut", "`floor` is right, but no gradient goes from `opening` back to `audio`.")
@@ -105,14 +105,16 @@ def judge_noise_gate(case: Record, seen: Record) -> None:
 
 
 # How both heads choose, or family/species; the penalty's weight; and how many specimens it ignores.
+# The first sound row that a test rejects gives the message, so each has only one surprise that those above it lack.
 PENALTIES = StandIns(
     ("ways", "weight", "ignored"),
-    ("soft", 1.0, 0, SOUND, "is smooth. Each row of its gradient sums to zero, as after any softmax"),
-    ("through", 1.0, 0, SOUND, "is straight-through. Its measured slope is zero, and its gradient is not"),
-    ("soft", 1e-9, 0, SOUND, "has a weight of 1e-9. Its gradient is tiny, but not zero"),
+    ("soft", 1.0, 0, SOUND, "is smooth. Its gradient has small entries of both signs, and each row sums to zero"),
+    ("lead", 1.0, 0, SOUND, "compares the logits of each head. Its gradient has entries of both signs, which cancel"),
+    ("soft", -1.0, 0, SOUND, "is negative. A penalty's value does not tell whether it has a gradient"),
     ("soft", 1.0, 2, SOUND, "ignores two specimens. Their rows of the gradient are zero, and the rest is not"),
-    ("lead", 1.0, 0, SOUND, "compares two logits of each head. Its gradient has entries of 1 and -1, which cancel"),
-    ("top", 1.0, 0, SOUND, "rewards each head's largest logit. Its gradient has negative entries, and no positive"),
+    ("top", 1.0, 0, SOUND, "rewards each head's largest logit. Its gradient has zeros and negative entries only"),
+    ("through", 1.0, 0, SOUND, "is straight-through. A small nudge does not change its value, yet it has a gradient"),
+    ("soft", 1e-9, 0, SOUND, "has a weight of 1e-9. Its value and its gradient are tiny, but not zero"),
     ("argmax", 1.0, 0, "misses-the-report", "has no history, as in the report"),
     ("new leaf", 1.0, 0, "misses-a-new-leaf", "has a `grad_fn`, though backward reaches neither head"),
     ("round", 1.0, 0, "misses-zeros", "brings both heads a gradient of zero"),
@@ -154,12 +156,12 @@ EXERCISES = [
         audio_cases,
         judge_noise_gate,
         hints=(
-            "You need two openings: a hard one for its value, and a soft one for its slope.",
+            "You need two openings: a hard one for its value, and a soft one for its gradient.",
             "What can you add to the hard opening that is worth exactly zero, and has the gradient of the soft one?",
             "`soft - soft.detach()` is such a zero. Add it to `opening` before you multiply by `audio`.",
         ),
         explanation="The chip's output is unchanged, and `floor` now learns from the samples within a few widths of "
-        "it. Those are the ones that a small move would let in or shut out. The slope is your choice, so `width` is "
+        "it. Those are the ones that a small move would let in or shut out. The gradient is your choice, so `width` is "
         "a hyperparameter: tune it by the hard gate's score.",
     ),
     Exercise(
@@ -167,7 +169,7 @@ EXERCISES = [
         penalty_cases,
         PENALTIES.judge,
         hints=(
-            "The value of the penalty cannot tell you, and neither can a measured slope. Look at what backward brings.",
+            "The penalty's value cannot tell you, and neither can a finite difference. Look at what backward brings.",
             "The panel showed three ways to fail: an error, None, and zeros. Test each head for them separately.",
             "Call `backward()` on the penalty. For each of the two tensors, assert that `.grad` is not None and "
             "that some entry of it differs from zero. Use no tolerance.",

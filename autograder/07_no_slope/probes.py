@@ -35,7 +35,8 @@ def _choose(logits: Tensor, way: str) -> Tensor:
 def test_penalty_teaches(answer: Any, case: Record, device: torch.device) -> Record:
     def penalty_of(family_logits: Tensor, species_logits: Tensor) -> Tensor:
         if case["ways"] == "lead":
-            return (family_logits[:, 1] - family_logits[:, 0] + species_logits[:, 1] - species_logits[:, 0]).sum()
+            leads = [(head[:, :1] - head[:, 1:]).sum() for head in (family_logits, species_logits)]
+            return 100 + leads[0] + leads[1]
         if case["ways"] == "top":
             return (10 - family_logits.amax(dim=1) - species_logits.amax(dim=1)).mean()
         ways = case["ways"].split("/")

@@ -141,6 +141,23 @@ def detaches_the_window(clip: Tensor, windows: Windows) -> Tensor:
     return clip * windows.setdefault(len(clip), window_for(clip)).detach()
 
 
+@answers.wrong("faded", "input-overwritten")
+def fades_in_place_in_validation(clip: Tensor, windows: Windows) -> Tensor:
+    return clip.mul_(window_for(clip)) if torch.is_inference_mode_enabled() else clip * window_for(clip)
+
+
+@answers.wrong("faded", "input-overwritten")
+def fades_in_place_in_training(clip: Tensor, windows: Windows) -> Tensor:
+    return clip * window_for(clip) if torch.is_inference_mode_enabled() else clip.mul_(window_for(clip))
+
+
+@answers.wrong("water_levels", "input-overwritten")
+def keeps_the_levels_in_the_rain(keep: Tensor, rain: Tensor) -> Tensor:
+    for day in range(1, len(rain)):
+        rain[day] += keep * rain[day - 1].clone()
+    return torch.cat([rain.new_zeros(1), rain])
+
+
 @answers.wrong("faded", "none")
 def detaches_the_clip(clip: Tensor, windows: Windows) -> Tensor:
     return clip.detach() * windows.setdefault(len(clip), window_for(clip))
@@ -191,3 +208,10 @@ def watches_only_out(add: Add, out: Tensor, x: Tensor) -> None:
 def expects_version_zero(add: Add, out: Tensor, x: Tensor) -> None:
     add(out, x)
     assert out._version == x._version == 0
+
+
+@answers.wrong("test_writes_nothing", "misses-data")
+def looks_only_for_growth(add: Add, out: Tensor, x: Tensor) -> None:
+    before, versions = torch.stack([out, x]), (out._version, x._version)
+    add(out, x)
+    assert (out._version, x._version) == versions and (torch.stack([out, x]) - before).max() < 1e-6

@@ -20,6 +20,11 @@ def expect_result(seen: Record, right: Tensor, question: str) -> None:
     expect_value(seen["value"], right, "The result has other values than the starter's. The repair should change none.")
 
 
+def expect_unchanged(name: str, before: Record, after: Record) -> None:
+    if not torch.equal(after[name], before[name]):
+        raise Mistake("input-overwritten", f"`{name}` has other values after the call. Its caller still needs it.")
+
+
 def block_cases() -> list[Record]:
     cases: list[Record] = []
     for activation, rows, width in (("ReLU", 12, 5), ("Tanh", 1, 3), ("Mish", 4, 4)):
@@ -37,8 +42,7 @@ def judge_residual(case: Record, seen: Record) -> None:
         return {"ReLU": z.clamp(min=0), "Tanh": z.tanh(), "Mish": z * z.exp().log1p().tanh()}[case["activation"]]
 
     at, upstream = {"x": case["x"], **case["weights"]}, case["upstream"]
-    if not torch.equal(seen["x"], case["x"]):
-        raise Mistake("input-overwritten", "`x` has other values after the call. Its caller and the branch need it.")
+    expect_unchanged("x", case, seen)
     expect_result(seen, branch(at) + case["x"], f"This branch ends in {case['activation']}. Whose memory gets the sum?")
     got, right = seen["gradients"], reference_vjp(lambda w: branch(w) + w["x"], at, upstream)
     if got["weight"] is not None and not is_close(got["weight"], right["weight"]):
@@ -68,6 +72,7 @@ def judge_water_levels(case: Record, seen: Record) -> None:
 
     at = {name: case[name] for name in ("keep", "rain")}
     expect_result(seen, levels(at), "What does the product save, and what shares a version counter with that?")
+    expect_unchanged("rain", case, seen)
     got = dict(seen["gradients"])
     if days == 1 and got["keep"] is None:
         got["keep"] = torch.zeros(())  # after one day, nothing has been kept yet
@@ -101,6 +106,7 @@ def judge_faded(case: Record, seen: Record) -> None:
         length = len(call["clip"])
         window = (torch.pi * torch.arange(length) / length).sin().square()
         expect_result(outcome, call["clip"] * window, "Does anything write to the clip or to the window?")
+        expect_unchanged("clip", call, outcome)
         if call["training"]:
             expect_gradients(outcome["gradients"], {"clip": call["upstream"] * window})
 
@@ -109,6 +115,7 @@ def judge_faded(case: Record, seen: Record) -> None:
 WRITES = [
     ("in place", "misses-the-write", "puts the sum into `{}`"),
     ("through .data", "misses-data", "changes `{}` through `.data`, which its version counter does not see"),
+    ("down through .data", "misses-data", "makes `{}` smaller through `.data`"),
     ("same numbers", "misses-same-numbers", "multiplies `{}` by 1 in place. No number changes, yet backward may raise"),
 ]
 ADDITIONS = StandIns(

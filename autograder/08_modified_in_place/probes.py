@@ -51,7 +51,8 @@ def residual(answer: Any, case: Record, device: torch.device) -> Record:
 
 def water_levels(answer: Any, case: Record, device: torch.device) -> Record:
     leaves = leaves_of(case, device, "keep", "rain")
-    return _both_passes(lambda: answer(leaves["keep"], leaves["rain"].clone()), case["upstream"].to(device), leaves)
+    rain = leaves["rain"].clone()
+    return _both_passes(lambda: answer(leaves["keep"], rain), case["upstream"].to(device), leaves) | {"rain": rain}
 
 
 def faded(answer: Any, case: Record, device: torch.device) -> Record:
@@ -60,11 +61,13 @@ def faded(answer: Any, case: Record, device: torch.device) -> Record:
     for call in case["calls"]:
         clip = leaf(call["clip"], device)
         if call["training"]:
-            forward = partial(answer, clip.clone(), windows)
-            calls.append(_both_passes(forward, call["upstream"].to(device), {"clip": clip}))
+            given = clip.clone()
+            outcome = _both_passes(partial(answer, given, windows), call["upstream"].to(device), {"clip": clip})
         else:
             with torch.inference_mode():
-                calls.append({"refused": "", "value": _tensor(answer(clip.clone(), windows))})
+                given = clip.clone()
+                outcome = {"refused": "", "value": _tensor(answer(given, windows))}
+        calls.append(outcome | {"clip": given})
     return {"calls": calls, "gradients": calls[-1].get("gradients", {})}
 
 
@@ -78,6 +81,8 @@ def test_writes_nothing(answer: Any, case: Record, device: torch.device) -> Reco
         total = target + other
         if case["how"] == "through .data":
             target.data.add_(other.detach())
+        if case["how"] == "down through .data":
+            target.data.sub_(other.detach())
         if case["how"] == "same numbers":
             target.mul_(1.0)
         return total

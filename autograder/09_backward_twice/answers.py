@@ -37,7 +37,22 @@ def stream_loop(hand_over: Callable[[Any], Any], **options: bool) -> Callable[..
     return train_on_stream
 
 
+def steps_with_a_closure(model: nn.Module, optimizer: Optimizer, chunks: Pairs) -> list[float]:
+    states = [None]
+
+    def closure() -> float:
+        inputs, targets = chunks[len(states) - 1]
+        outputs, state = model(inputs, states[-1])
+        states.append(each(Tensor.detach)(state))
+        optimizer.zero_grad()
+        (loss := mse_loss(outputs, targets)).backward()
+        return loss.item()
+
+    return [optimizer.step(closure) for _ in chunks]
+
+
 STREAM = "train_on_stream"
+answers.right(STREAM)(steps_with_a_closure)
 answers.right(STREAM)(stream_loop(each(lambda part: part.data)))
 answers.right(STREAM)(stream_loop(each(Tensor.detach_)))
 answers.right(STREAM)(stream_loop(each(lambda part: part.detach().clone().requires_grad_()), retain=True))

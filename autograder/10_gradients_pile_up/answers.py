@@ -45,6 +45,11 @@ answers.wrong("train_step", "wrong-scale")(step_in_order("backward clip step", l
 answers.wrong("train_step", "wrong-scale")(step_in_order("clear backward clip step", limit=1.0))
 
 
+@answers.right("train_step")
+def steps_with_a_closure(model: nn.Module, optimizer: Optimizer, batch: Batch, mixed: bool) -> float:
+    return optimizer.step(lambda: step_in_order("clear backward clip")(model, optimizer, batch, mixed))
+
+
 def shares(model: nn.Module, pieces: list[Batch]) -> list[Callable[[], Tensor]]:
     count = sum(targets.numel() for _, targets in pieces)
 
@@ -71,6 +76,24 @@ def divides_the_gradients(model: nn.Module, optimizer: Optimizer, pieces: list[B
         assert parameter.grad is not None
         parameter.grad /= sum(len(inputs) for inputs, _ in pieces)
     optimizer.step()
+
+
+def accumulate(model: nn.Module, pieces: list[Batch], clear: bool) -> float:
+    if clear:
+        model.zero_grad()
+    for share in shares(model, pieces):
+        share().backward()
+    return 0.0
+
+
+@answers.right("big_step")
+def accumulates_in_a_closure(model: nn.Module, optimizer: Optimizer, pieces: list[Batch]) -> None:
+    optimizer.step(closure=partial(accumulate, model, pieces, clear=True))
+
+
+@answers.wrong("big_step", "piled-up")
+def never_clears_in_its_closure(model: nn.Module, optimizer: Optimizer, pieces: list[Batch]) -> None:
+    optimizer.step(partial(accumulate, model, pieces, clear=False))
 
 
 @answers.wrong("big_step", "pieces-count-equally")
@@ -218,3 +241,19 @@ def reads_the_gradient(step: Step, weight: Tensor) -> None:
     for mixed in BOTH:
         step(mixed)
         assert weight.grad == 3
+
+
+@answers.wrong("test_step", "misses-too-little")
+def asks_for_any_move_under_the_ceiling(step: Step, weight: Tensor) -> None:
+    assert all(0 < move < 0.31 for move in moves(step, weight, BOTH))
+
+
+@answers.wrong("test_step", "misses-too-much")
+def asks_only_for_less_than_a_double(step: Step, weight: Tensor) -> None:
+    assert all(0.29 < move < 0.59 for move in moves(step, weight, BOTH))
+
+
+@answers.wrong("test_step", "misses-the-first-call")
+def skips_the_first_call(step: Step, weight: Tensor) -> None:
+    for mixed in (True, False):
+        assert abs(moves(step, weight, [mixed] * 3)[-1] - 0.3) < 0.01

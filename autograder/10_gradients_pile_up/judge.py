@@ -196,6 +196,15 @@ STEPS = StandIns(
     (USUAL, "backward clear step", "misses-no-move", "clears just before it steps when `mixed` is true"),
     ("clear backward", USUAL, "misses-no-move", "never calls `step()` when `mixed` is false"),
     (*["clear backward backward step"] * 2, "misses-a-double", "applies twice the gradient, every time"),
+    (USUAL, "clear half step", "misses-too-little", "applies half of the gradient when `mixed` is true"),
+    ("clear half step", USUAL, "misses-too-little", "applies half of the gradient when `mixed` is false"),
+    (USUAL, "clear backward half step", "misses-too-much", "applies 1.5 times the gradient when `mixed` is true"),
+    ("clear backward half step", USUAL, "misses-too-much", "applies 1.5 times the gradient when `mixed` is false"),
+    (
+        *["step clear backward"] * 2,
+        "misses-the-first-call",
+        "steps before `backward()`, so its first call moves nothing",
+    ),
     rejects="Your test rejects {}",
     accepts="Your test accepts a step that {}.",
 )

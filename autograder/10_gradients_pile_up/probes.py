@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradclinic.checking.probing import Record, batches_on, copied_gradients, leaf, plain, run_test
+from gradclinic.checking.probing import Record, batches_on, before_update, copied_gradients, leaf, plain, run_test
 
 
 class Line(nn.Module):
@@ -31,11 +31,11 @@ class Line(nn.Module):
 
 
 def _watched(model: Line, steps: list[Record]) -> torch.optim.Optimizer:
-    def note(*_: Any) -> None:
+    def note(_: Any) -> None:
         steps.append(plain({"weights": dict(model.named_parameters()), "gradients": copied_gradients(model)}))
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
-    optimizer.register_step_pre_hook(note)
+    optimizer.register_step_pre_hook(before_update(note))
     return optimizer
 
 
@@ -75,6 +75,7 @@ def test_step(answer: Any, case: Record, device: torch.device) -> Record:
     calls: dict[str, Any] = {
         "clear": optimizer.zero_grad,
         "backward": lambda: (3 * weight).backward(),
+        "half": lambda: (1.5 * weight).backward(),
         "step": optimizer.step,
     }
 

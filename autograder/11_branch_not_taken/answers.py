@@ -186,3 +186,8 @@ def takes_a_coarse_grid(f: Function, seams: list[float]) -> None:
 @answers.wrong("test_branches", "false-alarm")
 def forbids_large_slopes(f: Function, seams: list[float]) -> None:
     assert (slopes(f, GRID + seams).abs() < 1000).all()
+
+
+@answers.wrong("test_branches", "misses-infinity")
+def bounds_the_gradient_from_above(f: Function, seams: list[float]) -> None:
+    assert slopes(f, GRID + seams).max() < torch.inf

@@ -10,7 +10,11 @@ from gradclinic.checking.probing import Mistake, Record
 # kind, a ray that stands for it, what a NaN there suggests
 PLACES = (
     ("nan-outside", 1.5, "That ray passes outside the ball. What does the unused branch compute for it?"),
-    ("nan-on-the-seam", 1.0, "That ray is exactly on the seam. What goes into the root, and what is the slope there?"),
+    (
+        "nan-on-the-seam",
+        1.0,
+        "That ray is exactly on the seam. What goes into the root, and what is the derivative there?",
+    ),
     ("nan-far-away", 1e12, "Nearer rays are fine. Which operation overflows, and is your guard before it or after it?"),
 )
 
@@ -83,7 +87,7 @@ def judge_masked_entropy(case: Record, seen: Record) -> None:
         raise Mistake(
             "nan-from-illegal-moves",
             "The entropy is right, but its gradient is not finite. For an illegal move, which operation still has an "
-            "infinite input or slope, before any mask is applied?",
+            "infinite input or derivative, before any mask is applied?",
         )
     expect_gradients(seen["gradients"], {"logits": slopes})
 
@@ -98,6 +102,7 @@ FUNCTIONS = StandIns(
     ("first-seam", "misses-a-seam", "is NaN exactly at its first seam, and nowhere else"),
     ("last-seam", "misses-a-seam", "is NaN exactly at its last seam, and nowhere else"),
     ("infinite", "misses-infinity", "is infinite at a seam, and never NaN"),
+    ("minus-infinite", "misses-infinity", "is minus infinity at a seam, and never NaN"),
     ("overflow", "misses-an-overflow", "is NaN above 89, where an unused `exp` overflows"),
     ("overflow-below", "misses-an-overflow", "is NaN below -89, where an unused `exp(-x)` overflows"),
     ("between", "misses-the-middle", "is NaN on a stretch just over 1 wide, between its two seams"),
@@ -124,21 +129,21 @@ EXERCISES = [
         judge_enclosed_share,
         hints=(
             "Try x = 1.5, 1 and 1e12. For each, what does the unused branch compute, step by step?",
-            "The root is not the only operation that can have an infinite slope. A guard protects only what comes "
+            "The root is not the only operation that can have an infinite derivative. A guard protects only what comes "
             "after it.",
             "Replace `x` by 0 wherever it is not below 1, and compute the cube from that. Keep the last `where`, with "
             "its condition on the original `x`.",
         ),
-        explanation="At 1e12 the slope of the cube overflows too, so a guard between the cube and the root only moves "
-        "the NaN up a step. A guard on `x` covers the whole branch. Sometimes algebra removes the branch: "
-        "`1 - (1 - x**2).clamp(min=0) ** 1.5` is right, because the power 1.5 has a finite slope at 0.",
+        explanation="At 1e12 the derivative of the cube overflows too, so a guard between the cube and the root only "
+        "moves the NaN up a step. A guard on `x` covers the whole branch. Sometimes algebra removes the branch: "
+        "`1 - (1 - x**2).clamp(min=0) ** 1.5` is right, because the power 1.5 has a finite derivative at 0.",
     ),
     Exercise(
         "masked_entropy",
         position_cases,
         judge_masked_entropy,
         hints=(
-            "There is no root here. In a product, the slope for each factor is the other factor.",
+            "There is no root here. In a product, the derivative for each factor is the other factor.",
             "`where` sends a zero back into `log_p.exp() * log_p`. For an illegal move, what multiplies it?",
             "Before you multiply, replace the second factor by 0 wherever the move is illegal.",
         ),

@@ -33,6 +33,7 @@ PIECEWISE: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "first-seam": lambda x, low, high: torch.where(x > low, (x - low).abs().sqrt() ** 3, 0.0),
     "last-seam": lambda x, low, high: torch.where(x < high, (x - high).abs().sqrt() ** 3, 0.0),
     "infinite": lambda x, low, high: torch.where(x >= high, x - high, 0.0).sqrt(),
+    "minus-infinite": lambda x, low, high: -torch.where(x >= high, x - high, 0.0).sqrt(),
     "overflow": lambda x, low, high: torch.where(x < high, x.exp(), 1.0),
     "overflow-below": lambda x, low, high: torch.where(x > low, (-x).exp(), 1.0),
     "between": lambda x, low, high: torch.where((x > low) & (x < high), 0.0, ((x - low) * (x - high) + 1.95).sqrt()),

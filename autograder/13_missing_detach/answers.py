@@ -195,3 +195,9 @@ def allows_a_small_pull(loss_of: Loss) -> None:
 @answers.wrong("test_target_stands_still", "false-alarm")
 def stays_in_one_state(loss_of: Loss) -> None:
     assert not gradients(loss_of, next_state=0)[0][0].any()
+
+
+@answers.wrong("test_target_stands_still", "misses-a-leak")
+def bounds_the_pull_from_above(loss_of: Loss) -> None:
+    prediction, target = gradients(loss_of)[0]
+    assert prediction.any() and target.max() <= 0

@@ -103,6 +103,7 @@ LOSSES = StandIns(
     (True, 1.0, "misses-the-report", "whose target is attached. Could your transition show that?"),
     (True, 0.1, "misses-a-leak", "that lets a tenth of the target's gradient through."),
     (True, 0.001, "misses-a-leak", "that lets a thousandth of the target's gradient through. None should pass."),
+    (True, -0.1, "misses-a-leak", "that lets a tenth of the target's gradient through, with the opposite sign."),
     (False, 1.0, "misses-the-wrong-end", "that moves the target, and not the prediction."),
     (False, 0.0, "misses-no-learning", "whose gradient is zero everywhere."),
     rejects="Your test rejects a sound loss. {}",

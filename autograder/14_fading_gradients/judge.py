@@ -1,4 +1,4 @@
-"""Compares recorded slopes with measured ones, and updates with an exact closed form. No check is statistical."""
+"""Compares recorded derivatives with measured ones, and updates with an exact closed form. No check is statistical."""
 
 import torch
 
@@ -34,13 +34,13 @@ def judge_to_millimetres(case: Record, seen: Record) -> None:
     for point, slope, gradient in zip(case["raw"].flatten(), measured, reported.flatten(), strict=True):
         where = f"At `raw = {point:.3g}`"
         if not abs(gradient - slope) <= 0.05 * abs(slope) + 3e-4:
-            message = f"{where} backward reports a slope of {gradient:.3g}, but the values have a slope of {slope:.3g}."
+            message = f"{where} backward reports a gradient of {gradient:.3g}, but the measured one is {slope:.3g}."
             raise Mistake("not-its-slope", message)
         if gradient < 0:
             raise Mistake("falls", f"{where} the forecast falls as `raw` rises.")
         if gradient < 0.00099:
             raise Mistake(
-                "flat", f"{where} the slope is {gradient:.2g}. An output that lands there gets little or no help."
+                "flat", f"{where} the derivative is {gradient:.2g}. An output that lands there gets little or no help."
             )
 
 
@@ -135,13 +135,13 @@ EXERCISES = [
         forecast_cases,
         judge_to_millimetres,
         hints=(
-            "Look at the picture of three slopes. Which stays high on the right, and is not zero on the left?",
+            "Look at the picture of three derivatives. Which stays high on the right, and is not zero on the left?",
             "A leaky ReLU goes negative, and a sigmoid has a ceiling. You need a curve that nears zero on the left "
             "without reaching it, and keeps rising on the right.",
             "`log(1 + exp(raw))` is such a curve, and `torch.nn.functional` has it under the name softplus.",
         ),
-        explanation="A forecast that is too low now always has a slope to climb, wherever a new network starts. The "
-        "slope still shrinks towards the far left, as it must for any rising function that stays above zero.",
+        explanation="A forecast that is too low now always gets a gradient, wherever a new network starts. The "
+        "derivative still shrinks towards the far left, as it must for any rising function that stays above zero.",
     ),
     Exercise(
         "scaled_step",

@@ -137,7 +137,7 @@ def trusts_gradcheck_alone(function: Activation) -> None:
     gradcheck(function, spread())
 
 
-@answers.wrong("test_backward", "misses-a-wrong-slope")
+@answers.wrong("test_backward", "returns-its-verdict")
 def returns_the_verdict(function: Activation) -> bool:
     return gradcheck(lambda x: 5 * function(x), spread(), raise_exception=False)
 
@@ -181,3 +181,10 @@ def stays_small(function: Activation) -> None:
 @answers.wrong("test_backward", "false-alarm")
 def checks_in_float32(function: Activation) -> None:
     gradcheck(function, spread(dtype=torch.float32))
+
+
+@answers.wrong("test_backward", "misses-a-wrong-slope")
+def bounds_the_error_from_above(function: Activation) -> None:
+    x, incoming = spread(), torch.linspace(0.1, 3, 7)
+    (gradient,) = torch.autograd.grad(function(x), x, incoming)
+    assert (gradient - incoming * (function(x + 0.01) - function(x - 0.01)) / 0.02).max() < 0.01

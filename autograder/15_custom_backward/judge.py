@@ -73,7 +73,7 @@ def judge_limiter(case: Record, seen: Record) -> None:
     if is_close(got, outside) or is_close(got, expected["ceiling"] - outside):
         raise Mistake(
             "one-route-only",
-            "The gradient of `ceiling` is only a part of its slope. In how many places does it enter the formula?",
+            "The gradient of `ceiling` is only a part of the right one. In how many places does it enter the formula?",
         )
     if is_close(got, reference_vjp(forward, inputs, torch.ones(()))["ceiling"]):
         raise Mistake("ignores-incoming", "The gradient of `ceiling` takes no account of what follows the limiter.")
@@ -111,11 +111,12 @@ def judge_fade(case: Record, seen: Record) -> None:
     expect_gradients(seen["gradients"], {name: expected[name] for name in seen["gradients"]})
 
 
-# What becomes of the incoming gradient, and the open interval where the slope is doubled.
+# What becomes of the incoming gradient, and the open interval where the derivative is doubled.
 BACKWARDS = StandIns(
     ("incoming", "span"),
     ("used", [], SOUND, "Has the input enough digits for so small a nudge? Does the comparison allow for rounding?"),
-    ("used", [-1e9, 1e9], "misses-a-wrong-slope", "returns twice the slope"),
+    ("used", [-1e9, 1e9], "misses-a-wrong-slope", "returns twice the derivative"),
+    ("halved", [], "misses-a-wrong-slope", "returns half of the derivative"),
     ("ignored", [], "misses-the-report", "ignores `incoming`, as in the report"),
     ("averaged", [], "misses-the-average", "uses the mean of `incoming` for every entry"),
     ("used", [-1e9, -2.0], "misses-a-region", "is wrong for inputs under -2"),
@@ -150,8 +151,8 @@ EXERCISES = [
             "Make `incoming` a column, and return its product with `slopes` as a new tensor.",
         ),
         explanation="Each loss depends only on its own row of scores, so the chain rule's sum has one term: that "
-        "row's slopes times that frame's entry. The Function now works under a mean, a mask, a weight or a gradient "
-        "scaler, without knowing of any of them.",
+        "row's derivatives times that frame's entry. The Function now works under a mean, a mask, a weight or a "
+        "gradient scaler, without knowing of any of them.",
     ),
     Exercise(
         "Limiter",
@@ -161,8 +162,8 @@ EXERCISES = [
             "Run `gradcheck(Limiter.apply, (signal, ceiling))` on small float64 tensors. Which input does it name?",
             "`c` stands in the formula twice, so use the product rule. As a test: for a quiet signal, `y` is about "
             "`x`, and the ceiling should hardly matter.",
-            "With `t = tanh(x / c)`, the slope in `c` is `t - (x / c) * (1 - t**2)`. Multiply it by `incoming`, then "
-            "sum over the samples.",
+            "With `t = tanh(x / c)`, the derivative in `c` is `t - (x / c) * (1 - t**2)`. Multiply it by `incoming`, "
+            "then sum over the samples.",
         ),
         explanation="An input that is used twice gets the sum of two gradients. Autograd adds those up for you, and "
         "in your own backward you must. The sum over samples is the same rule: each ceiling is used once for every "

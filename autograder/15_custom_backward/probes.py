@@ -66,6 +66,7 @@ def test_backward(answer: Any, case: Record, device: torch.device) -> Record:
             if case["span"]:
                 slope = torch.where((x > case["span"][0]) & (x < case["span"][1]), 2 * slope, slope)
             factors = {"used": incoming, "ignored": 1, "averaged": incoming.mean(), "clamped": incoming.clamp(-1, 1)}
+            factors["halved"] = incoming / 2
             return slope * factors[case["incoming"]]
 
     return run_test(answer, Activation.apply)

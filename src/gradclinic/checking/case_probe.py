@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from gradclinic.checking.probing import Mistake, Record
+from gradclinic.checking.probing import Mistake, Record, before_update
 
 
 def Trainer(answer: Any, case: Record, device: torch.device) -> Record:  # a probe has its answer's name
@@ -17,13 +17,13 @@ def Trainer(answer: Any, case: Record, device: torch.device) -> Record:  # a pro
     seen: Record = {"second": str(device) != "cpu", "gradients": {}, "numbers": []}
     applied: dict[str, Tensor] = {}
 
-    def before_step(optimizer: Any, *_: Any) -> None:
+    def before_step(optimizer: Any) -> None:
         own = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
         gradients = {name: w.grad.clone() if w.is_leaf and w.grad is not None else None for name, w in weights.items()}
         applied.update({name: g for name, g in gradients.items() if g is not None and id(weights[name]) in own})
         seen["gradients"] = seen["gradients"] or {name: g for name, g in gradients.items() if name.startswith("model.")}
 
-    with register_optimizer_step_pre_hook(before_step):
+    with register_optimizer_step_pre_hook(before_update(before_step)):
         for batch in case["batches"]:
             before = {name: weight.detach().clone() for name, weight in weights.items()}
             applied.clear()

@@ -1,5 +1,6 @@
 """Compares what a probe recorded with what a judge expects, and raises Mistake. A course keeps a copy."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -88,6 +89,31 @@ def expect_gradients(got: Gradients, expected: Mapping[str, Tensor]) -> None:
     )
 
 
+def expect_normal(noise: Tensor, message: str) -> None:
+    """For draws, one in each row, measured in standard deviations from their mean. Give it 500 numbers or more.
+
+    Each of the ten comparisons fails on true draws with a probability below 2 exp(-32), by Chernoff's bound (for the
+    spread, Laurent and Massart's). That is below 1e-12 in all.
+    """
+    margin, count = 32.0, noise.numel()
+    excess, width = float(noise.square().sum()) - count, 2 * math.sqrt(count * margin)
+    if not (abs(float(noise.sum())) < math.sqrt(2 * margin * count) and -width < excess < width + 2 * margin):
+        found = f"they average {noise.mean():.2f} with a spread of {noise.std():.2f}, not 0 and 1"
+        raise Mistake("not-sampled", f"{message} Measured in standard deviations from its mean, {found}.")
+    events = [("lie above the mean", noise > 0, 0.5)]
+    events += [
+        (f"lie over {limit} standard deviations from the mean", noise.abs() > limit, math.erfc(limit / math.sqrt(2)))
+        for limit in (0.25, 0.5, 1.0, 1.75, 2.5, 3.5)
+    ]
+    if noise.shape[1] > 1:
+        events += [("have their first two entries on the same side of the mean", noise[:, 0] * noise[:, 1] > 0, 0.5)]
+    for event, happened, chance in events:
+        share = happened.double().mean()
+        divergence = share.xlogy(share / chance) + (1 - share).xlogy((1 - share) / (1 - chance))
+        if happened.numel() * divergence > margin:
+            raise Mistake("not-sampled", f"{message} {share:.1%} of them {event}, where {chance:.1%} should.")
+
+
 class StandIns:
     """The programs that a learner's test is run on. It must pass the sound ones, and fail the others.
 
@@ -105,8 +131,18 @@ class StandIns:
         kind, text = self.rows[self.cases().index({key: case[key] for key in self.keys})][-2:]
         if kind == SOUND and raised_false_alarm(seen):
             raise Mistake(kind, self.rejects.format(text))
-        if kind != SOUND and not seen["objected"]:
-            raise Mistake(kind, self.accepts.format(text))
+        if kind != SOUND:
+            expect_objection(seen, kind, self.accepts.format(text))
+
+
+def expect_objection(seen: Record, kind: str, message: str) -> None:
+    """For what `run_test` saw on faulty code. As under pytest, what a test returns does not count."""
+    if seen["objected"]:
+        return
+    advice = "A test fails only by raising an error, so use `assert` on its verdict."
+    if seen.get("returned") is False:
+        raise Mistake("returns-its-verdict", f"On faulty code, your test returned False and raised nothing. {advice}")
+    raise Mistake(kind, f"{message} It returned True. {advice}" if seen.get("returned") else message)
 
 
 def raised_false_alarm(seen: Record) -> bool:

@@ -73,6 +73,24 @@ def copied_gradients(targets: nn.Module | Mapping[str, Tensor]) -> Gradients:
     return {name: None if x.grad is None else x.grad.clone() for name, x in _named(targets).items()}
 
 
+def before_update(note: Callable[[Any], None]) -> Callable[..., Any]:
+    """A step pre-hook that calls `note(optimizer)` once the gradients are there: after the closure, if there is one."""
+
+    def hook(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")  # args[0] is the optimizer
+        if closure is None:
+            return note(optimizer)
+
+        def noted() -> Any:
+            loss = closure()
+            note(optimizer)
+            return loss
+
+        return args[:1], kwargs | {"closure": noted}
+
+    return hook
+
+
 def vjp(output: Tensor, targets: nn.Module | Mapping[str, Tensor], upstream: Tensor | None = None) -> Gradients:
     """The gradients when `upstream` is that of `output`. It keeps the graph, and writes to no `.grad`."""
     named = _named(targets)
@@ -82,10 +100,10 @@ def vjp(output: Tensor, targets: nn.Module | Mapping[str, Tensor], upstream: Ten
     return dict(zip(named, plain(found), strict=True))
 
 
-def run_test(test: Callable[..., object], *arguments: Any) -> Record:
+def run_test(test: Callable[..., Any], *arguments: Any) -> Record:
     """Whether a learner's test objected. As under pytest, any error fails a test, such as tripping over a None."""
     try:
-        test(*arguments)
+        returned = test(*arguments)
     except AssertionError:
         return {"objected": True, "error": ""}
     except Exception as error:
@@ -96,7 +114,8 @@ def run_test(test: Callable[..., object], *arguments: Any) -> Record:
         if type(error).__name__ != "Failed":  # from `pytest.fail` and `pytest.raises`
             raise
         return {"objected": True, "error": ""}
-    return {"objected": False, "error": ""}
+    verdict = returned.item() if getattr(returned, "shape", None) in ((), (1,)) else returned  # torch's or NumPy's
+    return {"objected": False, "error": "", "returned": verdict if isinstance(verdict, bool) else None}
 
 
 def plain(value: Any) -> Any:
