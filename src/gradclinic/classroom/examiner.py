@@ -1,9 +1,11 @@
 """Takes one submission's folder, and returns its results. The answers run in the sandbox, and are judged outside."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gradclinic.checking.saved.attempts import Outcome, attempt_all
+from gradclinic.checking.saved.judge import Judge
 from gradclinic.checking.saved.second_try import Surroundings
 from gradclinic.checking.saved.session import CannotStart
 from gradclinic.checking.verdict import Verdict
@@ -14,8 +16,13 @@ from gradclinic.classroom.reading.submission import Reading, read_submission
 from gradclinic.common.notebook import answer_to, read_notebook
 
 
-def examine(control: Control, release: Path, folder: Path, retried: frozenset[str] | None) -> Findings:
-    """Grades one submission. `retried` is None at first; in a run alone, it names the exercises that were unsure."""
+def examine(
+    control: Control, release: Path, folder: Path, retried: frozenset[str] | None, newer: Judge | None
+) -> Findings:
+    """Grades one submission. `retried` is None at first; in a run alone, it names the exercises that were unsure.
+
+    A failure that the `newer` judge passes is left to the marker.
+    """
     reading = read_submission(folder, read_notebook(release), control.lesson.name, release.parent)
     if reading.submission is None:
         return Findings(reading.attention)
@@ -28,11 +35,15 @@ def examine(control: Control, release: Path, folder: Path, retried: frozenset[st
         sandbox.preloads.add("notebooks")
         return reading.surroundings(sandbox.terms.limits["disk_mb"] * 2**20 // 2, sandbox.terms.private)
 
-    starters = control.starters if retried is None else None
+    attempt = partial(
+        attempt_all, reading.submission, session=session, surroundings=surroundings, apart=retried is not None
+    )
     try:
-        outcomes = attempt_all(
-            reading.submission, control.judge, session, surroundings, apart=retried is not None, starters=starters
-        )
+        outcomes = attempt(control.judge, starters=control.starters if retried is None else None)
+        if newer and (names := [name for name, found in outcomes.items() if _failed(found) and newer.knows(name)]):
+            sandbox.next_submission()  # so that no file of the run before is left
+            for name, second in attempt(newer, only=names).items():
+                outcomes[name] = _compared(outcomes[name], second, control.lesson.number)
     except CannotStart as error:
         raise GraderFault(f"It cannot be run: {error}.") from None
     finally:
@@ -48,6 +59,17 @@ def examine(control: Control, release: Path, folder: Path, retried: frozenset[st
             control.require_solutions(failed)
             unsure = frozenset()
     return replace(_findings(reading, outcomes), unsure=unsure)
+
+
+def _failed(outcome: Outcome) -> bool:
+    return outcome.verdict.state != "passed" and not outcome.answer.untouched
+
+
+def _compared(own: Outcome, newer: Outcome, number: str) -> Outcome:
+    if newer.verdict.state != "passed":
+        return replace(own, retry=own.retry or newer.retry)
+    doubt = f"the installed, newer check passes it. Mark it by hand, or run `gradclinic course update {number}`"
+    return replace(own, doubt=doubt)
 
 
 def _findings(reading: Reading, outcomes: dict[str, Outcome]) -> Findings:

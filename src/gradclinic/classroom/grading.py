@@ -12,6 +12,7 @@ from nbgrader.exchange import default as exchange
 
 from gradclinic.classroom.course import RESULTS, Course, StorageError
 from gradclinic.classroom.findings import Findings, GraderFault
+from gradclinic.classroom.origin import newer_checks
 from gradclinic.classroom.penalties import apply_late_penalties
 from gradclinic.classroom.pool import Task, examine_all
 from gradclinic.classroom.recording import record
@@ -20,7 +21,7 @@ from gradclinic.classroom.sandbox.client import Terms
 from gradclinic.classroom.sandbox.confinement import gpu_files
 from gradclinic.classroom.settings import Clinic
 from gradclinic.common.mode import SIMULATE
-from gradclinic.content import content_root
+from gradclinic.content import Lesson, content_root
 from gradclinic.errors import ClinicError, describe
 
 GPU_WORKERS = 4  # each holds a CUDA context, of some hundred MB
@@ -53,6 +54,9 @@ def grade(
 
 def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool, notify: Callable[[str], None]) -> Graded:
     tasks, older = [], 0
+    newer = {assignment: newer_checks(course.lesson(assignment)) for assignment in sorted(dict(wanted))}
+    if behind := [lesson for lesson in newer.values() if lesson]:
+        _advise_update(behind, notify)
     with course.gradebook() as gradebook:
         entered = {(a.name, submission.student_id) for a in gradebook.assignments for submission in a.submissions}
     for assignment in {assignment for assignment, _ in entered.intersection(wanted)}:
@@ -71,7 +75,8 @@ def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool, notif
             yield assignment, student, Result("", f"It cannot be read: {error}")
             continue
         paths = course.release(assignment), course.submitted(assignment, student)
-        tasks.append(Task(course.lesson(assignment), student, *paths, course.seed_for(assignment), state))
+        seed = course.seed_for(assignment)
+        tasks.append(Task(course.lesson(assignment), student, *paths, seed, state, newer[assignment]))
 
     if older:
         _advise_regrade(course, older, notify)
@@ -80,6 +85,15 @@ def _grade(course: Course, wanted: Sequence[tuple[str, str]], force: bool, notif
     with course.gradebook() as gradebook:  # once: each opening compiles all of its queries again
         for task, findings in examine_all(tasks, terms, settings.workers or _workers(terms), notify):
             yield task.lesson.name, task.student, _store(course, gradebook, task, findings)
+
+
+def _advise_update(behind: list[Lesson], notify: Callable[[str], None]) -> None:
+    numbers = [lesson.number for lesson in behind]
+    notify(
+        f"The course's checks of {', '.join(numbers)} are behind the installed ones, and still decide the marks. "
+        "A failure that the installed check passes needs attention; `--force` looks for those among stored marks too. "
+        f"To mark with the installed checks, run `gradclinic course update {' '.join(numbers)}`, and grade again."
+    )
 
 
 def _advise_regrade(course: Course, count: int, notify: Callable[[str], None]) -> None:

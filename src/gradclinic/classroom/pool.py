@@ -21,6 +21,7 @@ from gradclinic.content import Lesson
 from gradclinic.errors import describe
 
 if TYPE_CHECKING:
+    from gradclinic.checking.saved.judge import Judge
     from gradclinic.classroom.control import Control
 
 MAX_TRIES_ALONE = 3
@@ -35,6 +36,7 @@ class Task:
     folder: Path
     seed: int
     fingerprint: str
+    newer: Lesson | None = None  # the installed lesson, if the course's checks are behind it
     retried: frozenset[str] | None = None  # the exercises that were unsure, once it has to run alone
     tries_alone: int = 0
 
@@ -84,6 +86,7 @@ def _again(task: Task, unsure: frozenset[str], cause: str, waiting: deque[Task])
 
 _sandbox: Sandbox
 _controls: dict[Lesson, "Control"] = {}
+_newer_judges: dict[Lesson, "Judge"] = {}
 _notices: list[str] = []
 
 
@@ -106,6 +109,7 @@ def _end_with_parent() -> None:
 
 def _examine(task: Task) -> Report:
     _sandbox.launch()  # its imports overlap with ours
+    from gradclinic.checking.saved.judge import Judge
     from gradclinic.classroom.control import Control
     from gradclinic.classroom.examiner import examine
 
@@ -113,7 +117,10 @@ def _examine(task: Task) -> Report:
     try:
         if task.lesson not in _controls:
             _controls[task.lesson] = Control(_sandbox, task.lesson, task.seed, _notices.append)
-        return examine(_controls[task.lesson], task.release, task.folder, task.retried), _notices
+        if task.newer and task.newer not in _newer_judges:
+            _newer_judges[task.newer] = Judge.of(task.newer, task.seed)
+        newer = _newer_judges[task.newer] if task.newer else None
+        return examine(_controls[task.lesson], task.release, task.folder, task.retried, newer), _notices
     except Unconfinable:
         raise
     except GraderFault as fault:

@@ -7,7 +7,6 @@ import secrets
 import shutil
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -15,8 +14,8 @@ from nbformat import NotebookNode
 from nbgrader.converters import GenerateAssignment, NbGraderException
 from tornado.log import app_log
 
-from gradclinic.checking.catalog import SHARED
 from gradclinic.classroom.course import CHECKS, CONFIG, QUIET, SECRET, Course
+from gradclinic.classroom.origin import note_origin, shared_files
 from gradclinic.content import HandedOut, Lesson, built_lessons, lessons_in, packaged_root
 from gradclinic.errors import ClinicError, describe
 
@@ -75,7 +74,7 @@ def take_up(course: Course, lesson: Lesson) -> Path | None:
 
     files = [(lesson.source, kept.source), (lesson.starter, kept.starter), (lesson.solution, kept.solution)]
     files += [(path, kept.autograder / path.name) for path in lesson.autograder.glob("*.py")]
-    files += [(_file_of(module), kept.autograder / f"{name}.py") for name, module in SHARED.items()]
+    files += [(path, kept.autograder / name) for name, path in shared_files().items()]
     is_packaged = lesson.name in [known.name for known in lessons_in(packaged_root())]
     if not is_packaged and not lesson.outline().about.get("mystery"):  # a case's judge is a secret
         kit = HandedOut(source.parent, lesson.name)
@@ -84,16 +83,11 @@ def take_up(course: Course, lesson: Lesson) -> Path | None:
     for original, copy in files:
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(original.read_bytes())
+    note_origin(kept, lesson)
     source.parent.mkdir(parents=True, exist_ok=True)
     nbformat.write(notebook, source)
     _generate(course, lesson.name)
     return backup
-
-
-def _file_of(module: str) -> Path:
-    spec = find_spec(module)
-    assert spec and spec.origin
-    return Path(spec.origin)
 
 
 def _source_notebook(lesson: Lesson) -> NotebookNode:

@@ -34,15 +34,16 @@ def attempt_all(
     warn: Callable[[str], None] = lambda _: None,
     apart: bool = False,
     starters: dict[tuple[str, ...], Verdict] | None = None,
+    only: list[str] | None = None,
 ) -> dict[str, Outcome]:
-    """Returns each exercise's outcome. `warn` is called for each cell that fails in a second try.
+    """Returns the outcome of each exercise, or of `only` some. `warn` is told of each failed cell.
 
     With `apart`, no two answers share a process. `starters` keeps the verdicts on untouched answers, which are
     the same in every notebook.
     """
     outcomes: dict[str, Outcome] = {}
     try:
-        for name in submission.release.exercises():
+        for name in submission.release.exercises() if only is None else only:
             for index, answer in enumerate(submission.versions(answer_to(name))):
                 if apart:
                     session.close()

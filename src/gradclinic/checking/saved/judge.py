@@ -31,6 +31,9 @@ class Judge:
         exercises = load(lesson, "judge").EXERCISES
         return cls(lesson.number, exercises, (lesson.autograder / "probes.py").read_text(encoding="utf-8"), seed)
 
+    def knows(self, name: str) -> bool:
+        return name in self._exercises
+
     def verdict(self, session: Session, name: str, checked: bool = False) -> Verdict | None:
         """Judges the answer as it now stands in the session. Returns None if the session has no such answer."""
         if name not in self._drawn:
