@@ -23,6 +23,7 @@ class Mark:
     status: Status  # "needs marking": a written answer is unmarked, or has changed since it was marked
     score: float | None = None  # after the late penalty; None for "needs attention" and "missing"
     cause: str = ""  # of "needs attention"
+    late_penalty: float = 0.0
     timestamp: datetime | None = None
     result: Result | None = None
     parts: Score | None = None  # of the score
@@ -74,7 +75,9 @@ def _mark(
     outdated = result and any(grade.name in result.to_review and grade.needs_manual_grade for grade in grades)
     status: Status = "needs marking" if unmarked or outdated else "graded"
     parts, note = score_of(course.config, submission), UNVERIFIED * unverified
-    return Mark(assignment, student, most, status, parts.total, "", submission.timestamp, result, parts, note)
+    return Mark(
+        assignment, student, most, status, parts.total, "", parts.penalty, submission.timestamp, result, parts, note
+    )
 
 
 def _is_handed_in_anew(course: Course, assignment: str, student: str) -> bool:
