@@ -1,13 +1,11 @@
 """Takes the zip of a bulk download, and unpacks it into submitted/. Submissions that it replaces are kept."""
 
-import lzma
 import re
 import shutil
 import stat
 import tempfile
 import unicodedata
 import zipfile
-import zlib
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,13 +16,12 @@ from gradclinic.classroom.course import REPLACED, Course
 from gradclinic.classroom.lms.download_names import Label, Sender, Unmatched, read_label
 from gradclinic.classroom.lms.matching import Fit, match_all
 from gradclinic.classroom.lms.students import Student, letters_of, load_students
-from gradclinic.classroom.reading.files import BOOKKEEPING, MAX_FILES
+from gradclinic.classroom.reading.files import BOOKKEEPING, MAX_FILES, UNREADABLE
 from gradclinic.common.notebook import MAX_MEGABYTES
 from gradclinic.errors import ClinicError
 
 MAX_GIGABYTES, MAX_ENTRIES, MAX_DEPTH, MAX_NAME_BYTES = 4, 50_000, 10, 150
 LITTER = {"__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}
-UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, EOFError, OSError, ValueError)
 
 Upload = tuple[zipfile.ZipInfo, Label]
 Files = dict[PurePosixPath, bytes]

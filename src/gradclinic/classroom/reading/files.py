@@ -1,6 +1,7 @@
 """Takes a submission's folder, and yields its files with their content. Nothing in the folder is changed."""
 
 import io
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from gradclinic.common.notebook import MAX_MEGABYTES
 
 MAX_FILES = 200
+UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, EOFError, OSError, ValueError)
 BOOKKEEPING = {"timestamp.txt", "submission_secret.txt"}  # written by nbgrader's exchange
 IGNORED_FOLDERS = {".ipynb_checkpoints", "__pycache__", "__MACOSX", "backups", "feedback", "checks", ".git", ".venv"}
 
@@ -46,8 +48,7 @@ def _members(name: str, content: bytes) -> list[tuple[str, bytes | None]]:
     if not (content.startswith(b"PK\x03\x04") and (name.lower().endswith(".zip") or b".ipynb" in content)):
         return []
     members: list[tuple[str, bytes | None]] = []
-    unreadable = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError)
-    with suppress(*unreadable), zipfile.ZipFile(io.BytesIO(content)) as archive:
+    with suppress(*UNREADABLE), zipfile.ZipFile(io.BytesIO(content)) as archive:
         room = MAX_MEGABYTES * 2**20
         for member in archive.infolist():
             parts = [part for part in member.filename.split("/") if part not in ("", ".", "..")]
