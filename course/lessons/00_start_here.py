@@ -7,7 +7,7 @@
 #     teaches: [detach, python-number]
 #     routes: [threads, general, workshop]
 #     signs:
-#       - "A gradient is `None`, or zero, and you do not know which is worse"
+#       - "A gradient is `None`, or zero, and you do not know the difference"
 #     route_titles:
 #       - [threads, The five reinforcement-learning threads]
 #       - [general, General PyTorch]
@@ -17,9 +17,9 @@
 # %% [markdown]
 # # 00 · Start here
 #
-# The worst PyTorch bugs raise no error. The loss is a sensible number, `backward()` returns, the optimizer steps, and the
-# model learns nothing. Each lesson here is one such bug, from a real forum thread. You reproduce it, switch fixes on and
-# off, repair it, and have your gradients checked.
+# The worst PyTorch bugs raise no error. The loss is a sensible number, `backward()` returns, the optimizer steps, and
+# the model learns nothing. Most lessons here are about one such bug, from a real forum thread or bug report. You
+# reproduce it, switch fixes on and off, repair it, and have your gradients checked.
 #
 # This page gives you the three ideas that all the lessons use. Press **Shift+Enter** to run a cell and move to the next.
 
@@ -32,8 +32,9 @@ from gradclinic import Fix, NonFix, check, course_map, diagnose, explore, hint, 
 # %% [markdown]
 # ## 1 · A result remembers how it was made
 #
-# When an input requires gradients, PyTorch records each differentiable operation on it. The result's `grad_fn` is the last
-# entry of that record, and it links to the entries before it. Together they are the *autograd graph*.
+# When an input requires gradients, PyTorch records each differentiable operation on it, unless you turn that off, as
+# `torch.no_grad()` does. The result's `grad_fn` is the last entry of that record, and it links to the entries before
+# it. Together they are the *autograd graph*.
 
 # %% tags=["teaching"]
 weight = torch.tensor(3.0, requires_grad=True)
@@ -49,7 +50,7 @@ for name, tensor in {"weight": weight, "prediction": prediction, "loss": loss}.i
 # A *leaf* is a tensor with no `grad_fn`: the record starts there. A model's parameters are leaves. `loss.backward()` walks
 # the graph from the loss back to the leaves, and adds to the `.grad` of each one that requires gradients.
 #
-# On paper, the slope of $(2w - 1)^2$ at $w = 3$ is $2 \cdot 5 \cdot 2 = 20$.
+# By hand, the derivative of $(2w - 1)^2$ at $w = 3$ is $2 \cdot 5 \cdot 2 = 20$.
 
 # %% tags=["teaching"]
 weight = torch.tensor(3.0, requires_grad=True)
@@ -68,12 +69,12 @@ loss.backward()
 print("a.grad =", a.grad, "  b.grad =", b.grad, "  c.grad =", c.grad)
 
 # %% [markdown]
-# Neither `b` nor `c` will learn, but for different reasons, and they need different cures.
+# Neither `b` nor `c` will learn, but for different reasons, and they need different fixes.
 #
 # | `.grad` after the first backward pass | What happened | What to look for |
 # |:--|:--|:--|
-# | `None` | Backward never reached it. `c.item()` is a Python number, with no record. | A **gradient cut**: `.item()`, `.detach()`, NumPy, `torch.tensor(...)`, `no_grad`; or a parameter that the loss does not use |
-# | zero | Backward reached it, and the slope is zero. `relu` is flat at −2. | Flat functions, or paths that cancel |
+# | `None` | No gradient arrived. `c.item()` is a Python number, with no record. | A **gradient cut**: `.item()`, `.detach()`, NumPy, `torch.tensor(...)`, `no_grad`; or a parameter that is frozen, or that the loss does not use |
+# | zero | Backward reached it, and the derivative is zero. `relu` is flat at −2. | Flat functions, or paths that cancel. (At a minimum of the loss, zero is right.) |
 # | any other number | A gradient arrived. | Whether it is the *right* one |
 #
 # ## The panel
@@ -123,8 +124,9 @@ explore(
 # %% [markdown]
 # ## Ask the tool
 #
-# You found that cut by hand, which is the skill that these lessons train. `diagnose` confirms it: it watches any training code, and
-# names the line. It works on your own programs too, in a notebook as below, or as `gradclinic diagnose train.py` in a terminal.
+# You found that cut by hand, which is the skill that these lessons train. `diagnose` confirms it: it watches training
+# code run, and names the line if the fault is of a kind that it knows. It works on your own programs too, in a notebook
+# as below, or as `gradclinic diagnose train.py` in a terminal.
 
 # %% tags=["teaching"]
 with diagnose():
@@ -158,9 +160,10 @@ def penalized_loss(weight: Tensor, x: Tensor, y: Tensor, strength: float) -> Ten
 #
 # ## The lessons
 #
-# Each stands alone, so take a route below, or look up your own bug in the indexes under the table. Some borrow a little reinforcement
-# learning: a *policy* is a network that outputs a probability distribution over actions, and it learns by making well-rewarded actions
-# more probable.
+# You can do each lesson by itself. Take a route below, or look up your own bug in the indexes under the table. The
+# minutes are estimates, and you may need more. Some lessons use a little reinforcement learning: a *policy* is a
+# network that outputs a probability distribution over actions, and it learns by making well-rewarded actions more
+# probable.
 
 # %% tags=["teaching"]
 course_map()

@@ -9,18 +9,18 @@
 #     signs:
 #       - "The gradient of a policy's mean is exactly zero"
 #       - "A policy gradient with `rsample()` does not learn"
-#     in_class: "Have the class vote on the prediction, then train with \"Detach the mean\": healthy bars, and a policy that runs away."
+#     in_class: "Have the class vote on the prediction, then train with \"Detach the mean\": the bars look normal, and the policy moves away from the target."
 # ---
 
 # %% [markdown]
 # # 01 · The mean that never moves
 #
-# Someone builds a Gaussian policy: one network, with a head for the mean and a head for the log standard
-# deviation. They draw an action with `rsample()`, take its `log_prob`, and ask for the gradients. Every layer
-# gets one, except the mean head, whose gradient is **exactly zero**. Yet `log_prob` plainly uses the mean.
+# Someone builds a Gaussian policy: one network, with a head for the mean and a head for the log standard deviation.
+# They draw an action with `rsample()`, take its `log_prob`, and ask for the gradients. Every layer gets one, except the
+# mean head, whose gradient is **exactly zero**. But `log_prob` clearly uses the mean.
 #
-# A reply explains why zero is the correct derivative. The poster then asks what they wanted to know all
-# along: *how does a policy ever learn its mean?* The thread ends there, without an answer.
+# A reply explains why zero is the correct derivative. The poster then asks their real question: *how does a policy ever
+# learn its mean?* The thread ends there, without an answer.
 #
 # *Retold from the PyTorch Forums thread "Strange behavior of log_prob when calculating gradient".*
 #
@@ -28,7 +28,7 @@
 #
 # - explain a zero gradient in a graph that is cut nowhere,
 # - choose between `sample()` and `rsample()`, and say what each choice costs,
-# - test a gradient estimator against an answer worked out on paper.
+# - test a gradient estimator against an answer that you computed by hand.
 
 # %%
 from collections.abc import Callable, Iterator
@@ -68,8 +68,9 @@ def closeness(states: Tensor, actions: Tensor) -> Tensor:
 
 
 # %% [markdown]
-# The loss is the usual policy gradient: raise the log-probability of each action in proportion to its reward.
-# The reward is detached because an environment hands back plain numbers, with no history.
+# The thread's code has no reward: it differentiates `log_prob` alone. We add the reward, to see what that gradient does
+# in training. The loss is the usual policy gradient: raise the log-probability of each action in proportion to its
+# reward. The reward is detached because an environment returns plain numbers, with no history.
 
 
 # %%
@@ -92,9 +93,9 @@ def one_backward(device: torch.device) -> Thrower:
 # %% [markdown]
 # **Predict before you run.** The mean head's gradient will be zero, as reported. What about the log-std head?
 #
-# 1. It is zero too.
-# 2. It is the right policy gradient, as the poster believed.
-# 3. It is not zero, and it is wrong.
+# 1. It is the right policy gradient.
+# 2. It is not zero, and it is wrong.
+# 3. It is zero too.
 
 # %% tags=["teaching"]
 torch.manual_seed(0)
@@ -102,8 +103,8 @@ for name, parameter in one_backward(torch.device("cpu")).named_parameters():
     print(f"{name:22} largest |gradient| = {parameter.grad.abs().max():.4f}")
 
 # %% [markdown]
-# Zero, not `None`: backward did reach the mean head, and what it delivered adds up to nothing. The other layers
-# look healthy, which leaves answers 2 and 3. Numbers alone cannot tell those apart. Training can.
+# Zero, not `None`: backward did reach the mean head, and the gradients that it brought add up to zero. The other layers
+# look normal, which leaves answers 1 and 2. Numbers alone cannot tell those apart. Training can.
 #
 # ## Explore
 #
@@ -212,12 +213,12 @@ print("mean, in total:    ", scoring_mean.grad + drawing_mean.grad)
 print("log_std, in total: ", log_std.grad)
 
 # %% [markdown]
-# The last line settles the prediction. All that remains of the log-density is $-\log\sigma$, so the log-std
-# gradient is $-1$ **whatever was drawn**. Weighted by rewards that are all negative, it tells the policy to
-# spread out at every step. That is the standard deviation you saw climb to its clamp. The answer was 3.
+# The last line answers the prediction. All that remains of the log-density is $-\log\sigma$, so the log-std gradient is
+# $-1$ **whatever was drawn**. Weighted by rewards that are all negative, it makes the standard deviation larger at
+# every step. That is why you saw it rise to the limit of its clamp. The answer was 2: not zero, and wrong.
 #
-# Autograd is right throughout: this is the gradient of minus the policy's *entropy*, and shifting a Gaussian does
-# not change its entropy. The program asked for the wrong derivative.
+# Autograd makes no mistake: this is the gradient of minus the policy's *entropy*, and shifting a Gaussian does not
+# change its entropy. The program asked for the wrong derivative.
 #
 # ## The open question: how does the mean get a gradient?
 #
@@ -231,9 +232,9 @@ print("log_std, in total: ", log_std.grad)
 # | Loss | `-(reward * log_prob).mean()` | `-reward.mean()` |
 # | Needs | only the reward's value | a continuous reward that autograd can differentiate |
 #
-# The reported code has the draw of one column and the loss of the other.
+# `reported_loss` has the draw of one column and the loss of the other.
 #
-# Which column is better? Take a case that we can solve on paper. For $r(a) = -(a - 2)^2$,
+# Which column is better? Take a case that we can solve by hand. For $r(a) = -(a - 2)^2$,
 #
 # $$J = -(\mu - 2)^2 - \sigma^2, \qquad \frac{\partial J}{\partial \mu} = -2(\mu - 2), \qquad \frac{\partial J}{\partial \log\sigma} = -2\sigma^2.$$
 #
@@ -275,13 +276,13 @@ plt.show()
 
 # %% [markdown]
 # The reported estimator is not noisy but *biased*: more samples would only bring it closer to the wrong point. The
-# other three are centred on the truth. They differ in variance. Subtracting a baseline that does not depend on
-# the action being scored costs no bias and here removes about half of the variance. The pathwise estimator does
-# better still, because it is told the slope of the reward, which the score function must infer from its values.
+# other three are centred on the truth. They differ in variance. Subtracting a baseline that does not depend on the
+# action being scored adds no bias and here removes about half of the variance. The pathwise estimator does better
+# still, because it uses the derivative of the reward, which the score function must infer from its values.
 #
-# So use the pathwise estimator when the reward is a smooth torch function, such as a critic or a decoder, and the
-# score function when it is not. (Lower variance is the usual outcome, not a theorem: a reward with a steep,
-# wiggly slope can reverse the order.)
+# So use the pathwise estimator when the reward is a smooth torch function, such as a critic or a decoder, and the score
+# function when it is not. (Lower variance is the usual outcome, not a theorem: a reward whose derivative is large and
+# changes quickly can reverse the order.)
 #
 # ### But SAC calls `log_prob` on an `rsample()`
 #
@@ -301,7 +302,8 @@ print("means:", mean.tolist(), "  gradient of log_prob:", mean.grad)
 # %% [markdown]
 # ## Repair
 #
-# Edit each cell, run it, then run the check below it. The checks compare gradient values, so any correct repair passes.
+# Edit each cell, run it, then run the check below it. The checks compare gradient values, so your code need not look
+# like ours.
 #
 # ### Exercise 1 · The reported loss
 #
@@ -332,8 +334,8 @@ def policy_loss(thrower: Thrower, states: Tensor, reward_of: Callable[[Tensor, T
 # ### Exercise 2 · Someone else's optimizer
 #
 # This code tunes the gains of a motor controller. It scatters `count` candidates around `centre`, has a simulator
-# report the cost of each, and should move `centre` and `log_spread` so as to lower the expected cost. The simulator
-# is not differentiable. There is no `rsample` in sight, and yet `centre` never moves.
+# report the cost of each, and should move `centre` and `log_spread` so as to lower the expected cost. The simulator is
+# not differentiable. The code has no `rsample`, and yet `centre` never moves.
 #
 # Repair it so that the gradient is the score-function estimate, averaged over the candidates. Call `simulate` once.
 
@@ -357,7 +359,7 @@ def search_loss(centre: Tensor, log_spread: Tensor, simulate: Callable[[Tensor],
 
 
 # %% [markdown]
-# ### Exercise 3 · The cure, misapplied
+# ### Exercise 3 · The fix, in the wrong place
 #
 # A colleague heard about this bug and removed every `rsample()` from the code base, including the one in this
 # SAC-style actor loss. Now the actor ignores the critic. The loss should estimate
@@ -381,7 +383,7 @@ def actor_loss(thrower: Thrower, states: Tensor, critic: Callable[[Tensor, Tenso
 def actor_loss(thrower: Thrower, states: Tensor, critic: Callable[[Tensor, Tensor], Tensor], alpha: float) -> Tensor:
     mean, std = thrower(states)
     policy = Normal(mean, std)
-    actions = policy.rsample()  # the critic's slope reaches the policy through the action
+    actions = policy.rsample()  # the critic's gradient reaches the policy through the action
     log_probs = policy.log_prob(actions).sum(dim=1)
     return (alpha * log_probs - critic(states, actions)).mean()
 
@@ -391,10 +393,11 @@ def actor_loss(thrower: Thrower, states: Tensor, critic: Callable[[Tensor, Tenso
 #
 # The test below passes on the reported bug. Write one that does not.
 #
-# `loss_of(mean, log_std)` takes two scalar tensors and returns a loss whose gradient should be that of $-J$, for the reward
-# $r(a) = -(a - 2)^2$ above. The check hands your test several stand-ins for such an estimator. A sound one has noise of
-# at most 0.05 in each gradient, and your test must return quietly. A faulty one has a gradient that is `None`, or wrong by
-# at least half of its true size, and your test must fail. Only the gradient means anything, not the loss's value.
+# `loss_of(mean, log_std)` takes two scalar tensors and returns a loss whose gradient should be that of $-J$, for the
+# reward $r(a) = -(a - 2)^2$ above. The check gives your test several stand-ins for such an estimator. A sound one has
+# noise of at most 0.05 in each gradient, and your test must return quietly. A faulty one has a gradient that is `None`,
+# or wrong by at least half of its true size, and your test must fail. Only the gradient means anything, not the loss's
+# value.
 
 
 # %% starter="test_estimator"
@@ -419,17 +422,19 @@ def test_estimator(loss_of: Callable[[Tensor, Tensor], Tensor], device: torch.de
 # ### In your own words
 #
 # Suppose the reward becomes 1 if the dart lands within 0.5 of the target and 0 otherwise, written in torch as
-# `(distance < 0.5).float()`. Which of the two estimators would you use? What would happen with the other one, and why? Three or
-# four sentences will do.
+# `(distance < 0.5).float()`. Which of the two estimators would you use? What would happen with the other one, and why?
+# Three or four sentences are enough.
 
 # %% [markdown] written="hit_or_miss" points=2
-# I would use the score function. It needs only the reward's value, and it stays unbiased although the reward jumps.
-# The pathwise estimator differentiates the reward, which is flat everywhere except at the rim, so each sample's
-# derivative is zero; in torch the comparison has no `grad_fn` at all, and `backward()` raises. Yet the *expected* reward, the chance
-# of a hit, changes smoothly with the mean: all of its slope comes from the jump, which the pathwise estimator never sees.
+# I would use the score function. It needs only the reward's value, and it stays unbiased although the reward jumps. The
+# pathwise estimator differentiates the reward, which is flat everywhere except at the distance 0.5, so each sample's
+# derivative is zero; in torch the comparison has no `grad_fn` at all, and `backward()` raises. Yet the *expected*
+# reward, the chance of a hit, changes smoothly with the mean: all of its derivative comes from the jump, which the
+# pathwise estimator never sees.
 #
 # **Rubric.** 1 point: chooses the score function, because it uses only values of the reward. 1 point: says that the
-# pathwise gradient is zero or absent because a step has no slope, although the true gradient of the expected reward is not zero.
+# pathwise gradient is zero or absent because a step function is flat, although the true gradient of the expected reward
+# is not zero.
 
 # %% [markdown]
 # ## Payoff
@@ -454,10 +459,11 @@ race(
 # %% [markdown]
 # ## Take away
 #
-# - **An exact zero is a clue.** `None` means that backward never arrived. Zero means that it did, so look for paths that cancel, or
-#   for a flat function on the way.
-# - **Decide what is held fixed.** `reward * log_prob` needs a fixed action: `sample()` or `.detach()`. Differentiating the reward
-#   needs fixed noise: `rsample()`. And `mean + std * noise` is an `rsample()` by another name.
-# - **"Not zero" does not mean right.** Two of the non-fixes had healthy-looking bars. Test an estimator on a problem whose gradient you know.
+# - **An exact zero is a clue.** On a parameter, straight after `backward()`, `None` means that no gradient arrived.
+#   Zero means that one did, so look for paths that cancel, or for a flat function on the way.
+# - **Decide what is held fixed.** `reward * log_prob` needs a fixed action: `sample()` or `.detach()`. Differentiating
+#   the reward needs fixed noise: `rsample()`. And `mean + std * noise` does the same as `rsample()`.
+# - **"Not zero" does not mean right.** Two of the non-fixes had bars that looked normal. Test an estimator on a problem
+#   whose gradient you know.
 #
 # PyTorch's docs show both estimators at the top of [torch.distributions](https://docs.pytorch.org/docs/stable/distributions.html).

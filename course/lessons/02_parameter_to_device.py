@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: The parameter that stayed behind
+#     title: The parameter that learns only on the CPU
 #     symptom: "`nn.Parameter(...).to(device)` learns on the CPU and on no other device"
 #     minutes: 45
 #     teaches: [non-leaf-parameter]
@@ -17,12 +17,12 @@
 # ---
 
 # %% [markdown]
-# # 02 · The parameter that stayed behind
+# # 02 · The parameter that learns only on the CPU
 #
 # Someone trains a PPO actor on a GPU. Its standard deviation is a learned vector, made with `nn.Parameter`, and the
 # loss depends on it. Nothing raises, and yet the standard deviation **never changes**.
 #
-# A reply mends one line. The poster, still puzzled, tries four ways to put a Parameter on a device. Three print as a
+# A reply fixes one line. The poster, still puzzled, tries four ways to put a Parameter on a device. Three print as a
 # Parameter. The fourth prints as a tensor with `grad_fn=<CopyBackwards>`. *What happened to it?*
 #
 # *Retold from the PyTorch Forums thread "Autograd for variance in normal distribution not working".*
@@ -122,12 +122,12 @@ def train(device: torch.device) -> Iterator[dict[str, float]]:
 
 
 # %% [markdown]
-# **Predict before you run.** The std will learn on the CPU and stand still on the second device. There, what becomes
-# of its gradient?
+# **Predict before you run.** The std will learn on the CPU and not change on the second device. What happens to its
+# gradient there?
 #
-# 1. It is never computed: backward stops before the std.
-# 2. It is computed, and it is zero.
-# 3. It is computed correctly, and nothing uses it.
+# 1. It is computed correctly, and nothing uses it.
+# 2. It is never computed: backward stops before the std.
+# 3. It is computed, and it is zero.
 
 
 # %% tags=["teaching"]
@@ -142,8 +142,8 @@ with second_device().use() as device:
     summarize(second_device().name, device)
 
 # %% [markdown]
-# The reward improves on both devices, because the mean learns on both. That is why the bug survives: a run that
-# levels off early looks like a matter of tuning.
+# The reward improves on both devices, because the mean learns on both. That is why the bug is easy to miss: a run that
+# stops improving early seems to need only better settings.
 #
 # ## Explore
 #
@@ -158,7 +158,7 @@ def one_backward(device: torch.device) -> None:
 
 
 # %% [markdown]
-# 1. The panel starts on the CPU, where all is well. **Change Device**, and watch `std` in both pictures.
+# 1. The panel starts on the CPU, where nothing is wrong. **Change Device**, and watch `std` in both pictures.
 # 2. Stay on the second device. Try each switch, and press **Train**. Which ones make the std shrink?
 # 3. One switch breaks the CPU as well. Which?
 
@@ -209,8 +209,8 @@ explore(
 )
 
 # %% [markdown]
-# **Which line of `ReportedActor` is at fault?** Decide, then let `diagnose` watch a backward pass on the second device. On the CPU it
-# would find nothing, for there nothing is wrong.
+# **Which line of `ReportedActor` is at fault?** Decide, then let `diagnose` watch a backward pass on the second device.
+# On the CPU it would find nothing, because nothing is wrong there.
 
 # %% tags=["teaching"]
 with second_device().use() as device, diagnose():
@@ -219,7 +219,7 @@ with second_device().use() as device, diagnose():
 # %% [markdown]
 # ## Why: one line, two tensors
 #
-# Here is the poster's experiment. Which of the four is the odd one out?
+# Here is the poster's experiment. Which of the four is the special case?
 
 # %% tags=["teaching"]
 with second_device().use() as device:
@@ -264,12 +264,12 @@ with second_device().use() as device:
         print(f"{name:11}std in parameters(): {trained!s:7}in state_dict(): {saved}")
 
 # %% [markdown]
-# So the std is missing from checkpoints as well. Only what is registered is looked after:
+# So the std is missing from checkpoints as well. A module trains, saves and moves only what is registered:
 #
 # | You assign | In `parameters()` | In `state_dict()` | Follows `module.to()` |
 # |:--|:--|:--|:--|
 # | `nn.Parameter(t)` | yes | yes | yes |
-# | `nn.Buffer(t)`, or call `register_buffer` | no | yes | yes |
+# | `nn.Buffer(t)`, or call `register_buffer` | no | yes, by default | yes |
 # | any other tensor, even one that requires grad | no | no | no |
 #
 # Then why is `self.net = nn.Sequential(...).to(device)` harmless, one line above? It calls a different method. A
@@ -277,8 +277,8 @@ with second_device().use() as device:
 #
 # ### Where the gradient goes
 #
-# The Parameter that the line created has no name, but it still exists: the copy's `grad_fn` holds on to it. We can walk
-# one step back along the graph and pick it up.
+# The Parameter that the line created has no name, but it still exists: the copy's `grad_fn` keeps a reference to it. We
+# can go one step back in the graph and get it.
 
 
 # %% tags=["teaching"]
@@ -295,12 +295,13 @@ with second_device().use() as device:
     print(f"a {type(original).__name__} on {original.device}, with .grad = {original.grad}")
 
 # %% [markdown]
-# The answer was 3. **There is no gradient cut.** Backward goes through the copy, crosses back to the CPU, and delivers
-# the right gradient to a Parameter that the optimizer has never heard of. (`actor.std.grad` is `None` only because
-# backward does not keep the gradients of non-leaf tensors unless asked.)
+# The answer was 1. **There is no gradient cut.** Backward goes through the copy, crosses back to the CPU, and delivers
+# the right gradient to a Parameter that the optimizer does not have. (`actor.std.grad` is `None` only because backward
+# does not keep the gradients of non-leaf tensors unless asked.)
 #
-# Could we hand the optimizer what it lacks? It refuses the copy, with "can't optimize a non-leaf Tensor". It accepts
-# the original. Follow both tensors through training, and see whether that helps:
+# Could we give the optimizer what it lacks? It refuses the copy, with "can't optimize a non-leaf Tensor" (unless you
+# have called `retain_grad()` on it). It accepts the original. Follow both tensors through training, and see whether
+# that helps:
 
 
 # %% tags=["teaching"]
@@ -335,15 +336,16 @@ plt.show()
 
 # %% [markdown]
 # - **Left:** one tensor, which learns.
-# - **Middle:** two tensors, and neither moves. The optimizer does not clear the Parameter's gradient either, so it piles up.
+# - **Middle:** two tensors, and neither moves. The optimizer does not clear the Parameter's gradient either, so it
+#   grows with every backward pass.
 # - **Right:** the Parameter moves, and the policy does not notice. The copy was made **once**, in `__init__`. A `grad_fn`
 #   carries gradients backwards; it never carries new values forwards.
 #
 # That gives a rule which covers more than `to()`: **store the Parameter itself, and compute whatever depends on it in `forward`.**
 #
-# ### The bug behind the bug
+# ### A second bug, hidden by the first
 #
-# A std that never moves never goes wrong. Once it learns, nothing keeps it positive: to the optimizer it is a number
+# A std that never changes stays positive. Once it learns, nothing keeps it positive: to the optimizer it is a number
 # like any other. Here is the actor on the CPU, where it does learn, with a larger learning rate:
 
 # %% tags=["teaching"]
@@ -356,9 +358,9 @@ except ValueError as error:
     print(f"\nstd = {actor.std.detach()}\nValueError: {str(error).partition(', but')[0]}")
 
 # %% [markdown]
-# The usual remedy is to learn a number that may take any value, and to map it to a positive one: learn $\log\sigma$, and
-# use its `exp()`. A clamp such as `std.clamp(min=0.01)` also stops the error, but below its limit the slope is zero, so
-# the loss can no longer pull the std back up.
+# The usual remedy is to learn a number that may take any value, and to map it to a positive one: learn $\log\sigma$,
+# and use its `exp()`. A clamp such as `std.clamp(min=0.01)` also stops the error, but below its limit the derivative is
+# zero, so the loss can no longer raise the std.
 #
 # ## Repair
 #
@@ -366,9 +368,9 @@ except ValueError as error:
 #
 # ### Exercise 1 · The reported actor
 #
-# As handed out, this passes on the CPU. Make it pass on the second device too. There is one std for each action. Each must
-# start at `initial_std`, and learn when an optimizer is given `actor.parameters()`. The actor must work on `device` as soon
-# as it is built.
+# Unchanged, this passes on the CPU. Make it pass on the second device too. There is one std for each action. Each must
+# start at `initial_std`, and learn when an optimizer is given `actor.parameters()`. The actor must work on `device` as
+# soon as it is built.
 
 
 # %% starter="Actor"
@@ -428,7 +430,8 @@ class PositiveActor(nn.Module):
 # %% [markdown]
 # ### Exercise 3 · Someone else's text model
 #
-# This layer sums up a sequence of word vectors in one vector. It holds three tensors, and each has a fault. Repair `__init__` so that
+# This layer summarizes a sequence of word vectors in one vector. It holds three tensors, and each has a fault. Repair
+# `__init__` so that
 #
 # - `positions` and `query` learn, starting from random values at the scales given here,
 # - `recency` keeps its values and does **not** learn,
@@ -471,9 +474,10 @@ class AttentionPool(nn.Module):
 # "Every parameter gets a gradient" is a popular test, and the reported actor passes it on both devices. Write a test that
 # fails if an optimizer on `actor.parameters()` does not change the actor's std, and returns quietly if it does.
 #
-# `make_actor(device)` builds an actor that takes states of shape `(batch, 2)` and returns a `Normal`, whose `stddev` starts at 1.
-# The check hands your test several kinds of actor, on both devices. They store the std in different ways and under different
-# names, so judge them by what they do. Keep any step small, because some have nothing to keep the std positive.
+# `make_actor(device)` builds an actor that takes states of shape `(batch, 2)` and returns a `Normal`, whose `stddev`
+# starts at 1. The check gives your test several kinds of actor, on both devices. They store the std in different ways
+# and under different names, so judge them by what they do. Keep any step small, because some have nothing to keep the
+# std positive.
 
 
 # %% starter="test_std_learns"
@@ -501,9 +505,10 @@ def test_std_learns(make_actor: Callable[[torch.device], nn.Module], device: tor
 # %% [markdown]
 # ### In your own words
 #
-# Another repair stores `self.std = nn.Parameter(torch.ones(2))`, leaves it on the CPU, and uses `self.std.to(states.device)` in
-# `forward`. On the second device its graph has a `ToCopyBackward0`, just as the reported actor's has. Does this std learn?
-# Say what differs from the reported code, and what this version costs. Three or four sentences will do.
+# Another repair stores `self.std = nn.Parameter(torch.ones(2))`, leaves it on the CPU, and uses
+# `self.std.to(states.device)` in `forward`. On the second device its graph has a `ToCopyBackward0`, just as the
+# reported actor's has. Does this std learn? Say what differs from the reported code, and what this version costs. Three
+# or four sentences are enough.
 
 # %% [markdown] written="copy_in_forward" points=2
 # It learns. The attribute is the Parameter itself, so it is registered and the optimizer gets it, and backward carries the
@@ -516,9 +521,9 @@ def test_std_learns(make_actor: Callable[[torch.device], nn.Module], device: tor
 # %% [markdown]
 # ## Payoff
 #
-# Your two actors train beside the reported one, **on the second device**. `PositiveActor` gets the learning rate that drove
-# the plain std below zero. Until you repair them, they fail here too. Afterwards, change Device to `cpu` and train again: the
-# reported actor catches up with your `Actor`, and there is no bug to be seen.
+# Your two actors train beside the reported one, **on the second device**. `PositiveActor` gets the learning rate that
+# drove the plain std below zero. Until you repair them, they fail here too. Afterwards, change Device to `cpu` and
+# train again: the reported actor does as well as your `Actor`, and the bug does not show.
 
 
 # %% tags=["payoff"]
@@ -540,8 +545,9 @@ race(
 # %% [markdown]
 # ## Take away
 #
-# - **Wrap last.** Be suspicious of anything after the closing bracket of `nn.Parameter(...)`: `.to()`, `.cuda()`, `.half()`,
-#   `* 0.02`, `.exp()`. Set the initial value inside the brackets, transform it in `forward`, and move the module as a whole.
+# - **Call `nn.Parameter` last.** Check anything after the closing bracket of `nn.Parameter(...)`: `.to()`, `.cuda()`,
+#   `.half()`, `* 0.02`, `.exp()`. Set the initial value inside the brackets, transform it in `forward`, and move the
+#   module as a whole.
 # - **A weight that prints with a `grad_fn` is a result, not a Parameter.** `ToCopyBackward0` and `CopyBackwards` say that it is a copy.
 # - **Look for what is missing.** A loop over `parameters()` cannot report a tensor that is not there. Read the names in
 #   `named_parameters()`, and test that a step changes what it should, on the device that you train on.

@@ -54,7 +54,7 @@ torch.set_num_threads(1)  # the tensors here are too small to gain from more
 # In CartPole the policy sees four numbers and pushes a cart left or right. It earns 1 for each step until the pole on the
 # cart tips over or the cart leaves the track. As in the thread, an episode lasts 200 steps at most.
 #
-# `play` runs several episodes side by side and hands back two lists, with one entry for each step: the log-probability of
+# `play` runs several episodes side by side and returns two lists, with one entry for each step: the log-probability of
 # the action taken, and the *return*, the discounted reward from that step on. The bug is not in here.
 
 # %% tags=["teaching"]
@@ -117,7 +117,8 @@ for loss_of in (reported_loss, working_loss):
     print(f"{loss_of.__name__:14} loss = {loss.item():.7f}   None gradients: {sum(missing)} of {len(missing)}")
 
 # %% [markdown]
-# Equal to the last digit, and `backward()` raised nothing. Nor would the optimizer: it skips a parameter whose `.grad` is `None`.
+# Equal to the last digit, and `backward()` raised nothing. The optimizer would not raise either: it skips a parameter
+# whose `.grad` is `None`.
 #
 # **Predict before you go on.** You take the first reply's advice, and remove only the `Variable(...)`. What happens?
 #
@@ -232,9 +233,9 @@ print("tensor:", torch.tensor(pieces))
 # refuses to start: *element 0 of tensors does not require grad and does not have a grad_fn*. The answer was 3.
 #
 # That error is the most useful thing that this program can say, and `Variable(total, requires_grad=True)` silences it.
-# `Variable` is a relic from before PyTorch 0.4. Today that call does what `total.detach().requires_grad_()` does: it makes one
-# more leaf. **`requires_grad=True` starts a new history. It never restores an old one.** So backward works out the
-# derivative of the loss with respect to the loss, stores it, and is done:
+# `Variable` is left over from before PyTorch 0.4. Today that call does what `total.detach().requires_grad_()` does: it
+# makes one more leaf. **`requires_grad=True` starts a new history. It never restores an old one.** So backward computes
+# the derivative of the loss with respect to the loss, stores it, and is done:
 
 # %% tags=["teaching"]
 loss = Variable(torch.tensor(pieces).sum(), requires_grad=True)
@@ -256,19 +257,22 @@ torch.set_warn_always(False)
 print(str(caught[0].message).partition(" (Triggered")[0] if caught else "This version of torch does not warn.")
 
 # %% [markdown]
-# Believe the first sentence, and beware of the second. `detach()` is good advice if you want the number for a log. If you want a
-# gradient, it removes the warning and keeps the cut.
+# The first sentence is right. Be careful with the second. `detach()` is good advice if you want the number for a log.
+# If you want a gradient, it removes the warning and keeps the cut.
 #
 # ## The poster's question: how do I check for a cut?
 #
 # There are three tests, and each catches cuts that the one before it misses.
 #
-# **1. Has the loss a `grad_fn`?** If not, nothing lies behind it. Do not ask `requires_grad`, which the wrapper sets to `True`.
+# **1. Does the loss have a `grad_fn`?** If not, it has no history. Do not ask `requires_grad`, which the wrapper sets
+# to `True`.
 #
-# **2. Does backward reach every parameter?** For a loss that passed test 1, `torch.autograd.grad(loss, parameters, allow_unused=True)` returns `None` for each one
-# that it cannot reach. It does not touch `.grad`, so a gradient left over from an earlier step cannot fool you.
+# **2. Does backward reach every parameter?** For a loss that passed test 1,
+# `torch.autograd.grad(loss, parameters, allow_unused=True)` returns `None` for each one that it cannot reach. It does
+# not touch `.grad`, so a gradient left over from an earlier step cannot mislead you.
 #
-# **3. Is the gradient the slope of the loss?** Hold the batch fixed, nudge one parameter each way, and measure:
+# **3. Is the gradient the derivative of the loss?** Hold the batch fixed, change one parameter a little in each
+# direction, and measure:
 #
 # $$\frac{\partial L}{\partial \theta} \approx \frac{L(\theta + h) - L(\theta - h)}{2h}.$$
 #
@@ -305,7 +309,8 @@ for version in ["stacked", "as reported", "copy that requires grad", "copy + ent
     print(f"{version:26}{loss.grad_fn and loss.grad_fn.name()!s:15}{slopes[version]!s:14}{measured:.2f}")
 
 # %% [markdown]
-# The same four, drawn. Each curve is the loss as the forward pass computes it. The straight line is the slope that autograd reports.
+# The same four, drawn. Each curve is the loss as the forward pass computes it. The straight line shows the derivative
+# that autograd reports.
 
 # %% tags=["teaching"]
 grid, near = torch.linspace(-0.2, 3.2, 35), torch.tensor([-0.8, 0.8])
@@ -322,15 +327,16 @@ plots[0].set_ylabel("loss")
 plt.show()
 
 # %% [markdown]
-# The first three curves are one and the same, which is all that the poster's debugger could show.
+# The first three curves are the same, which is all that the poster's debugger could show.
 #
-# The fourth is the one to fear. The bonus is still attached, so the loss has a `grad_fn`, no gradient is `None`, and the weights move.
-# But autograd reports the slope of the bonus alone, and here that sends the policy *uphill*. Only the measurement notices.
+# The fourth is the most dangerous. The bonus is still attached, so the loss has a `grad_fn`, no gradient is `None`, and
+# the weights move. But autograd reports the derivative of the bonus alone, and here a step along it *raises* the loss.
+# Only the measurement notices.
 #
 # Test 3 needs a smooth loss with no fresh random draws. It also flags a `detach()` that you meant, so compute such constants beforehand
 # and hold them fixed, as we did the returns. `torch.autograd.gradcheck` is this test ready-made, for float64 inputs.
 #
-# ## The sequel: same seed, another device
+# ## Later in the thread: same seed, another device
 #
 # Later the poster reports that the repaired code learns on their CPU but not on their GPU, with the same seed. The thread never finds
 # out why, and we cannot know either. But equal seeds were no reason to expect equal runs: each device draws its own random numbers.
@@ -345,12 +351,12 @@ with second_device().use() as device:
         print(f"{name:10}", *("LR"[action] for action in actions.tolist()))
 
 # %% [markdown]
-# One different push leads to different states, and from there on the two runs learn from different data. A reply suggests
-# `torch.backends.cudnn.deterministic = True`. That makes a GPU's convolutions repeatable from run to run. It does not make them match
-# the CPU's, and this network has none.
+# One different push leads to different states, and from there on the two runs learn from different data. A reply
+# suggests `torch.backends.cudnn.deterministic = True`. That asks cuDNN for convolutions that give the same result in
+# every run. It does not make them match the CPU's, and this network has none.
 #
-# To compare devices, leave nothing to chance. Make the weights and **one batch, actions included**, on the CPU. Copy them over, and
-# compare the gradients.
+# To compare devices, remove all randomness. Make the weights and **one batch, actions included**, on the CPU. Copy them
+# over, and compare the gradients.
 
 # %% tags=["teaching"]
 torch.manual_seed(0)
@@ -371,11 +377,11 @@ with second_device().use() as device:
 print(f"relative difference between cpu and {second_device().name}: {(there - here).norm() / here.norm():.1e}")
 
 # %% [markdown]
-# The simulated device computes with the CPU's kernels, so it agrees exactly. A real GPU may round differently, so expect a small
-# difference there. A large one, or a missing gradient, is a bug that you can now chase on one batch. If the gradients agree, train with
-# several seeds on each device before you blame either.
+# The simulated device computes with the CPU's kernels, so it agrees exactly. A real GPU may round differently, so
+# expect a small difference there. A large one, or a missing gradient, is a bug that you can now look for on one batch.
+# If the gradients agree, train with several seeds on each device before you blame either.
 #
-# ## Two more traps in the same thread
+# ## Two more mistakes in the same thread
 #
 # The poster's policy does its update in a method named `train`. But `nn.Module` has a method of that name, which switches training
 # mode on and off, and `eval()` calls it. Name yours `update`.
@@ -403,17 +409,18 @@ print("a batch of one, dim=0: ", scores.unsqueeze(0).softmax(dim=0))
 print("a batch of one, dim=-1:", scores.unsqueeze(0).softmax(dim=-1))
 
 # %% [markdown]
-# `Categorical` would accept those two ones and rescale them to a coin toss, whatever the network says. The gradient would be zero this
-# time, not `None`.
+# `Categorical` would accept those two ones and rescale them to 0.5 each, whatever the network says. The gradient would
+# be zero this time, not `None`.
 #
 # ## Repair
 #
-# Edit each cell, run it, then run the check below it. The checks compare gradient values, so any correct repair passes.
+# Edit each cell, run it, then run the check below it. The checks compare gradient values, so your code need not look
+# like ours.
 #
 # ### Exercise 1 · The reported loss
 #
-# Give `reinforce_loss` its gradient back, and keep its value, $-\sum_t G_t \log \pi_t$. Pasting `working_loss` will not do, because the
-# copy was quietly taking care of two other things:
+# Give `reinforce_loss` its gradient back, and keep its value, $-\sum_t G_t \log \pi_t$. Pasting `working_loss` is not
+# enough, because the copy also handled two other things:
 #
 # - The entries of `saved` may be on any device.
 # - They may all have the shape `()`, as ours do, or all the shape `(1,)`, as the poster's did.
@@ -435,9 +442,9 @@ def reinforce_loss(saved: list[Tensor], returns: list[float]) -> Tensor:
 # %% [markdown]
 # ### Exercise 2 · Someone else's scanner
 #
-# This code lines up two scans of a room. It turns `points`, of shape `(n, 2)`, by the scalar `angle` and moves them by `shift`, to
-# bring them close to `targets`. A small penalty discourages large turns. Nothing raises and neither gradient is `None`, yet the angle
-# always sinks to zero, however the scans are turned.
+# This code lines up two scans of a room. It turns `points`, of shape `(n, 2)`, by the scalar `angle` and moves them by
+# `shift`, to bring them close to `targets`. A small penalty discourages large turns. Nothing raises and neither
+# gradient is `None`, yet the angle always goes to zero, however the scans are turned.
 #
 # Keep the value, and make the gradients of `angle` and `shift` right. `targets` come from another network, which this loss must not train.
 
@@ -465,8 +472,9 @@ def alignment_loss(angle: Tensor, shift: Tensor, points: Tensor, targets: Tensor
 #
 # The test below passes on the reported bug. Write one that catches it, and the bug of exercise 2 as well.
 #
-# `weights` is a short vector that requires gradients. `loss_of` takes any vector of that length and returns a smooth loss, with no
-# randomness. The check hands your test several such losses. For a sound one, it must return quietly. For one with a cut, it must raise.
+# `weights` is a short vector that requires gradients. `loss_of` takes any vector of that length and returns a smooth
+# loss, with no randomness. The check gives your test several such losses. For a sound one, it must return quietly. For
+# one with a cut, it must raise.
 #
 # A central difference with $h = 0.01$ is accurate to 0.01 on these losses. A cut makes the gradient missing, or wrong by at least 0.5 in
 # one or more entries.
@@ -487,7 +495,7 @@ def test_no_cut(loss_of: Callable[[Tensor], Tensor], weights: Tensor) -> None:
     assert gradient is not None, "backward does not reach the weights"
     for index, nudge in enumerate(0.01 * torch.eye(len(weights), device=weights.device)):
         measured = (loss_of(weights + nudge) - loss_of(weights - nudge)) / 0.02
-        assert abs(gradient[index] - measured) < 0.1, f"entry {index} is not the slope of the loss"
+        assert abs(gradient[index] - measured) < 0.1, f"entry {index} is not the derivative of the loss"
 
 
 # %% [markdown]
@@ -498,13 +506,15 @@ def test_no_cut(loss_of: Callable[[Tensor], Tensor], weights: Tensor) -> None:
 # 1. "On one batch, the old loss and the new one agree to the last digit, so the rewrite is safe."
 # 2. "With the same seed, the learning curves on the CPU and on the GPU are different, so the GPU's gradient must be wrong."
 #
-# For each, say why the conclusion does not follow, and what you would measure instead. Two sentences each will do.
+# For each, say why the conclusion does not follow, and what you would measure instead. Two sentences for each are
+# enough.
 
 # %% [markdown] written="two_conclusions" points=2
 # 1. Equal losses show only that the forward passes agree: a copy or a `detach()` keeps every value and drops the history, for the whole
 #    loss or for one term. I would compare the two versions' gradients on that batch, or compare the new gradient with a central difference.
-# 2. The devices draw different random numbers from the same seed, so the runs take different actions and would part even with perfect
-#    gradients. I would copy one set of weights and one batch, actions included, to both, and compare the gradients, allowing for rounding.
+# 2. The devices draw different random numbers from the same seed, so the runs take different actions and would differ
+#    even with perfect gradients. I would copy one set of weights and one batch, actions included, to both, and compare
+#    the gradients, allowing for rounding.
 #
 # **Rubric.** 1 point: says that a cut changes the gradient but not the value, and compares gradient *values* (a test for `None` or for a
 # `grad_fn` is not enough). 1 point: says that the random streams differ, and compares gradients on the same weights and the same fixed batch.
@@ -523,13 +533,13 @@ race({"as reported": train, "your reinforce_loss": lambda device: train_with(rei
 # %% [markdown]
 # ## Take away
 #
-# - **The right loss does not mean the right gradient.** A cut changes no value. Nor does a loss that moves show that anything is learning:
-#   every update has a new batch.
+# - **The right loss does not mean the right gradient.** A cut need not change any value. And a loss that changes does
+#   not show that anything is learning: every update has a new batch.
 # - **`torch.tensor` is for data.** It suits the returns. Join tensors that have a history with `torch.stack` or `torch.cat`, then check
 #   the shape and the device of the result.
-# - **When `backward()` says that the loss does not require grad, look upstream.** Setting `requires_grad=True` on the loss silences the
-#   error, and `detach()` silences the warning. The cut stays.
-# - **To test for a cut,** look for a `grad_fn`, then for a `None`, then measure the slope.
+# - **When `backward()` says that the loss does not require grad, look earlier in the forward pass.** Setting
+#   `requires_grad=True` on the loss silences the error, and `detach()` silences the warning. The cut stays.
+# - **To test for a cut,** look for a `grad_fn`, then for a `None`, then measure the derivative.
 # - **Compare devices on one fixed batch,** not on one seed.
 #
 # PyTorch's docs: [torch.tensor](https://docs.pytorch.org/docs/stable/generated/torch.tensor.html),

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: The wrong suspect
+#     title: Which gradient cut is the bug?
 #     symptom: "An A2C actor's gradients are all `None`, and removing `detach()` only brings new errors"
 #     minutes: 45
 #     teaches: [no-grad]
@@ -12,19 +12,20 @@
 #     errors:
 #       - "Trying to backward through the graph a second time"
 #       - "modified by an inplace operation"
-#     in_class: "Walk the thread's wrong turns in the panel together, and stop at the step where every parameter has a gradient."
+#     in_class: "Go through the thread's failed attempts in the panel together, and stop at the step where every parameter has a gradient."
 # ---
 
 # %% [markdown]
-# # 04 · The wrong suspect
+# # 04 · Which gradient cut is the bug?
 #
 # Someone writes an advantage actor-critic (A2C). The critic learns. The actor, which has a custom loss and draws its
 # actions from a `MultivariateNormal`, gets a gradient of **`None`** for every parameter. They have checked that the
 # loss requires grad and is a leaf, so what can be missing?
 #
-# The first reply points at a `detach()` in the loss. The poster removes it, along with a line that set
-# `requires_grad` by hand, and gets an error about going backward through the graph a second time. Suspicion moves on to `MultivariateNormal`, which a later reply clears. There the
-# thread ends. The faulty line was in the first post all along, and nobody named it.
+# The first reply points at a `detach()` in the loss. The poster removes it, along with a line that set `requires_grad`
+# by hand, and gets an error about going backward through the graph a second time. Next they suspect
+# `MultivariateNormal`, and a later reply shows that it is not the cause. There the thread ends. The faulty line was in
+# the very first post, and nobody named it.
 #
 # *Retold from the PyTorch Forums thread "Grad None when using custom loss function for a2c implementation".*
 #
@@ -126,7 +127,8 @@ def one_update(device: torch.device) -> tuple[Actor, nn.Module]:
 
 
 # %% [markdown]
-# **Predict before you run.** The actor's gradients will be `None`, as reported. Which part of `reported_losses` is to blame?
+# **Predict before you run.** The actor's gradients will be `None`, as reported. Which part of `reported_losses` is the
+# cause?
 #
 # 1. `torch.FloatTensor([heat, flow])`
 # 2. `MultivariateNormal`
@@ -172,12 +174,13 @@ def train(device: torch.device) -> Iterator[dict[str, float]]:
 
 
 # %% [markdown]
-# Now walk the thread's path. Leave each switch on as you add the next, and keep an eye on the actor's gradients.
+# Now follow the thread's steps. Leave each switch on as you add the next, and watch the actor's gradients.
 #
 # 1. Turn on **A**, as the first reply advised, and then **B**. You now have the poster's error.
 # 2. That error suggests **C**, which makes it go away. Has the actor gained anything?
 # 3. Add **D** to meet a different error, then turn D off again. Try **E**, the poster's last idea.
-# 4. Add **F**, which takes over from B. Keep A and C on. Every parameter has a gradient. Press **Train**, and look at the *critic's* curve.
+# 4. Add **F**, which replaces B. Keep A and C on. Every parameter has a gradient. Press **Train**, and look at the
+#    *critic's* curve.
 # 5. Turn off everything but F, and train again.
 
 # %% tags=["panel"]
@@ -236,7 +239,8 @@ explore(
 )
 
 # %% [markdown]
-# `reported_losses` cuts the gradient in three places. **Which one starves the actor?** `diagnose` has to make the same choice.
+# `reported_losses` cuts the gradient in three places. **Which cut is the reason that the actor gets no gradient?**
+# `diagnose` has to make the same choice.
 
 # %% tags=["teaching"]
 with diagnose():
@@ -259,10 +263,10 @@ with diagnose():
 # | `advantage.detach()` | the weight $A$ | stands outside the $\nabla$ | needed |
 # | `torch.FloatTensor([heat, flow])` | the means of $\pi_\theta$ | the only route to $\theta$ | **the bug** |
 #
-# So the answer was 1. `FloatTensor` reads a number out of each list entry and packs the numbers into a new tensor
-# with no history. The `detach()` could not be guilty: behind the advantage lies the critic, and nothing of the actor.
+# So the answer was 1. `FloatTensor` reads a number out of each list entry and packs the numbers into a new tensor with
+# no history. The `detach()` could not be the cause: the advantage's history leads to the critic, and not to the actor.
 #
-# ### `MultivariateNormal` is innocent
+# ### `MultivariateNormal` is not the cause
 #
 # The poster did get a gradient from `Normal`, when they tried it on a single output. But a single output needs no
 # packing, so that trial probably changed two things at once. Change one at a time:
@@ -279,9 +283,9 @@ for pack in (torch.FloatTensor, torch.stack):
 # %% [markdown]
 # ### A loss that is a leaf
 #
-# The poster took `is_leaf == True` for a sign of health. For a parameter it is. For a loss it means that autograd
+# The poster thought that `is_leaf == True` was a good sign. For a parameter it is. For a loss it means that autograd
 # recorded no operation that led to it. Setting `requires_grad` starts a new graph at the loss, and backward ends where
-# it began. All it computes is the slope of the loss with respect to itself:
+# it began. All it computes is the derivative of the loss with respect to itself:
 
 # %% tags=["teaching"]
 actor_loss, _ = reported_losses(Actor(), new_critic(), wishes(2))
@@ -289,7 +293,7 @@ actor_loss.backward()
 print(f"is_leaf: {actor_loss.is_leaf}   grad_fn: {actor_loss.grad_fn}   grad: {actor_loss.grad}")
 
 # %% [markdown]
-# The sign works in one direction only. With switch A the loss has a `grad_fn`, and still leads nowhere near the actor.
+# The sign works in one direction only. With switch A the loss has a `grad_fn`, and still does not lead to the actor.
 #
 # ### Which loss reaches which network?
 #
@@ -362,12 +366,12 @@ plt.show()
 #
 # ### What the leak does to the critic
 #
-# Without the `detach()`, the actor's loss $-(r - V)\log\pi(a)$ is a function of $V$ too, and it can be lowered by moving
-# the critic's prediction, with no change in the policy. The critic receives the sum of both slopes:
+# Without the `detach()`, the actor's loss $-(r - V)\log\pi(a)$ is a function of $V$ too, and it can be lowered by
+# moving the critic's prediction, with no change in the policy. The critic receives the sum of both derivatives:
 #
 # $$\frac{\partial\,(\text{critic loss} + \text{actor loss})}{\partial V} = 2(V - r) + \log\pi(a)$$
 #
-# It comes to rest where that averages to zero. The average of $-\log\pi(a)$ is the policy's entropy $H$, so
+# It stops changing where that averages to zero. The average of $-\log\pi(a)$ is the policy's entropy $H$, so
 #
 # $$V = \mathbb E[r] + H / 2 \qquad \text{instead of} \qquad V = \mathbb E[r].$$
 #
@@ -376,7 +380,7 @@ plt.show()
 
 # %% tags=["teaching"]
 def critic_offset(policy: Normal, detach: bool) -> float:
-    """How far above the mean reward the critic comes to rest."""
+    """How far above the mean reward the critic ends."""
     actions = policy.sample((20_000,))
     rewards, log_probs = comfort(torch.zeros(2), actions), policy.log_prob(actions).sum(dim=1)
     value = torch.zeros((), requires_grad=True)
@@ -399,11 +403,11 @@ for std in (0.01, STD, 1.0):
     print(f"{std:5}{kept:z14.2f}{leaked:10.2f}{policy.entropy().sum() / 2:9.2f}")
 
 # %% [markdown]
-# The middle row is the offset that you saw in step 4 of the panel. It is negative because a narrow Gaussian has a
-# density above 1 near its mean, and so a negative entropy.
+# The middle row is the offset that you saw in step 4 of the panel. It is negative because this Gaussian is so narrow
+# that its log-density is positive on average, which is a negative entropy.
 #
-# The actor pays for it too. In our one-step task a wrong prediction leaves the actor's gradient unbiased, but the
-# offset is much larger than the difference between a good draw and a bad one, and drowns it in noise. That is why the
+# This harms the actor too. In our one-step task a wrong prediction leaves the actor's gradient unbiased, but the offset
+# is much larger than the difference between a good draw and a bad one, so the gradient is mostly noise. That is why the
 # actor learned so little in step 4.
 #
 # ## Repair
@@ -411,7 +415,7 @@ for std in (0.01, STD, 1.0):
 # Edit each cell, run it, then run the check below it. The checks compare gradient values, and they also look where
 # no gradient should arrive.
 #
-# ### Exercise 1 · Where the thread left off
+# ### Exercise 1 · Where the thread ended
 #
 # This is the program after the poster took the advice. Make each loss give its own network the gradient written
 # at the top of *Why*, and keep it from reaching the other network. `reward_of(state, action)` is the environment: call it
@@ -439,7 +443,7 @@ def a2c_losses(actor: Actor, critic: nn.Module, state: Tensor, reward_of: Callab
 
 
 # %% [markdown]
-# ### Exercise 2 · A tracker that doubts itself
+# ### Exercise 2 · A tracker that predicts its own error
 #
 # No reinforcement learning here. This model finds a ball in video frames. Its `body` makes features, `x_head` and
 # `y_head` give the position, and `doubt_head` guesses how large the squared error of that position is. Each head returns
@@ -475,9 +479,9 @@ def tracker_loss(tracker: nn.Module, frames: Tensor, targets: Tensor) -> Tensor:
 # %% [markdown]
 # ### Exercise 3 · Too few cuts
 #
-# In longer episodes the critic's own prediction stands in for the rewards still to come. Its target is
-# $y = r + \gamma V(s')$, and the advantage is $A = y - V(s)$. A2C treats that target as a label: the prediction
-# should move towards the target, and not the target towards the prediction. So the gradient is still
+# In longer episodes the critic's own prediction takes the place of the rewards still to come. Its target is
+# $y = r + \gamma V(s')$, and the advantage is $A = y - V(s)$. A2C treats that target as a label: the prediction should
+# move towards the target, and not the target towards the prediction. So the gradient is still
 #
 # $$-A\;\nabla \log\pi(a \mid s) \;-\; 2A\;\nabla V(s),$$
 #
@@ -510,10 +514,10 @@ def shared_loss(
 #
 # Below is the poster's own check, and it passes on the bug. Replace it with a test of the four squares.
 #
-# Each call of `losses_of()` runs a new forward pass and returns `(actor_loss, critic_loss)`. The check hands your test
+# Each call of `losses_of()` runs a new forward pass and returns `(actor_loss, critic_loss)`. The check gives your test
 # several stand-ins for it. In a sound one, each loss gives **every** parameter of its own network a gradient that is
 # not all zeros, and does not reach any parameter of the other network. Your test must return quietly for those, and
-# fail for all others. You may borrow lines from `reach`, but do not call it: the grader skips that cell.
+# fail for all others. You may copy lines from `reach`, but do not call it: the grader skips that cell.
 
 
 # %% starter="test_wiring"
@@ -537,16 +541,17 @@ def test_wiring(losses_of: Callable[[], Losses], actor: nn.Module, critic: nn.Mo
 # ### In your own words
 #
 # A colleague stacks the means, leaves the `detach()` out, and trains on large batches, with a standard deviation of 1
-# and `(actor_loss + critic_loss).backward()`. "No error, no `None`, and the reward goes up," they say, "so that `detach()` was never needed." Why do
-# they get no error? What is wrong all the same, and what would you measure to show them? Four or five sentences will do.
+# and `(actor_loss + critic_loss).backward()`. "No error, no `None`, and the reward goes up," they say, "so that
+# `detach()` was never needed." Why do they get no error? What is still wrong, and what would you measure to show them?
+# Four or five sentences are enough.
 
 # %% [markdown] written="no_error" points=2
 # There is only one backward pass, and it comes before either step, so no saved tensor has been freed or overwritten
 # when it is needed. But the actor's loss still reaches the critic through the advantage, and adds $\log\pi(a)$ to the
-# slope in $V$. The critic therefore settles half the policy's entropy away from the expected reward, which at this
-# standard deviation is about 1.4 too high. The reward can still rise, because in this task a wrong baseline adds noise to the
-# actor's gradient, but no bias. I would show that `torch.autograd.grad` of `actor_loss` with respect to the critic's
-# parameters is not `None`, or plot prediction minus reward.
+# derivative with respect to $V$. The critic therefore settles half the policy's entropy away from the expected reward,
+# which at this standard deviation is about 1.4 too high. The reward can still rise, because in this task a wrong
+# baseline adds noise to the actor's gradient, but no bias. I would show that `torch.autograd.grad` of `actor_loss` with
+# respect to the critic's parameters is not `None`, or plot prediction minus reward.
 #
 # **Rubric.** 1 point: the errors came from a second pass through a shared graph, so a single pass avoids them without
 # removing the route. 1 point: the actor's loss trains the critic and biases its predictions, with a measurement that
@@ -570,10 +575,10 @@ race(
 # %% [markdown]
 # ## Take away
 #
-# - **Judge a cut by what lies behind it.** Write down what each loss should train. Advantages and targets are usually meant
-#   to be constants. The cut that you did not intend often has no `detach` in its name.
-# - **A loss that is a leaf trains nothing.** `loss.requires_grad = True` removes the error that would have told you. Walk
-#   the forward pass to the first tensor that should have a `grad_fn` and has none.
+# - **Judge a cut by which parameters it separates from the loss.** Write down what each loss should train. Advantages
+#   and targets are usually meant to be constants. The cut that you did not intend often has no `detach` in its name.
+# - **A loss that is a leaf trains no network.** `loss.requires_grad = True` removes the error that would have told you.
+#   Follow the forward pass to the first tensor that should have a `grad_fn` and has none.
 # - **Before you pass `retain_graph=True`, ask why two backward passes meet.** If you did not plan it, look for a missing
 #   cut, or for a tensor kept from an earlier update.
 # - **Test both ways:** that gradient arrives where it should, and that it arrives nowhere else.

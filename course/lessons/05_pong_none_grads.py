@@ -19,8 +19,8 @@
 # `backward()`, and send back the gradients of the network's ten parameter tensors. Nothing raises, and five times
 # the same list comes back: **ten `None`s**.
 #
-# The first reply blames a `detach()`. The poster removes it, and nothing changes. The second reply lists more
-# suspects, guilty and innocent alike, and there the thread ends. Nobody mentions that with all ten gradients back,
+# The first reply blames a `detach()`. The poster removes it, and nothing changes. The second reply lists more lines, of
+# which some are bugs and some are not, and there the thread ends. Nobody mentions that with all ten gradients back,
 # this program still could not learn Pong.
 #
 # *Retold from the PyTorch Forums thread "Gradient values are None".*
@@ -123,9 +123,9 @@ def reported_loss(saved_log_probs: list, saved_values: list, saved_returns: list
 # **Predict before you run.** The program calls `detach()` twice. With both calls deleted, how many of the ten
 # gradients would be `None`?
 #
-# 1. None of them.
+# 1. Still all ten.
 # 2. Four: those of the body.
-# 3. Still all ten.
+# 3. None of them.
 
 # %% tags=["teaching"]
 pong = start_pong()
@@ -145,8 +145,7 @@ one_backward(torch.device("cpu"))
 #
 # 1. Test your prediction with the first two switches. Then turn them off.
 # 2. Turn on **Stop asking for the gradient of `returns`** alone. Why is that error good news?
-# 3. Follow the scissors. Repair the cut that the graph marks, see where the mark goes, and repeat until no
-#    gradient is `None`.
+# 3. Repair the cut that the graph marks with scissors, see where the mark goes, and repeat until no gradient is `None`.
 # 4. With everything repaired, try the first two switches again. Which bars does each one change?
 
 # %% tags=["panel"]
@@ -230,7 +229,7 @@ with diagnose():
 # Either is a complete cut, so repairing one alone brings no gradient back. That is what makes such bugs hard: **a correct
 # repair can look like a failed one**. Judge a repair by whether the cut moved.
 #
-# A loss with no history makes `backward()` raise. This loss had a history, but all of it led to `returns`:
+# `backward()` raises if the loss does not require grad. This loss had a history, but all of it led to `returns`:
 
 # %% tags=["teaching"]
 torch.manual_seed(0)
@@ -242,8 +241,8 @@ print("loss.grad_fn:        ", loss.grad_fn.name())
 print("parameters behind it:", sum(gradient is not None for gradient in reached))
 
 # %% [markdown]
-# So the answer was 3. The second reply is right that every line on its list drops or lacks a history. But a program
-# is supposed to have such lines. The question to ask of each is: *should the loss train anything through here?*
+# So the answer was 1: all ten. The second reply is right that every line on its list drops or lacks a history. But a
+# program is supposed to have such lines. The question to ask of each is: *should the loss train anything through here?*
 #
 # | Line | Should gradient pass? | Verdict |
 # |:--|:--|:--|
@@ -255,8 +254,8 @@ print("parameters behind it:", sum(gradient is not None for gradient in reached)
 #
 # ## What the thread missed
 #
-# Ten gradients that are not `None` would have closed the thread. Four more faults remain in this code, and none of
-# them raises.
+# Ten gradients that are not `None` are all that the poster asked for. But four more faults remain in this code, and
+# none of them raises.
 #
 # **1. The agent avoids its favourite action.** The first argument of `Categorical` is `probs`, and it was given
 # log-probabilities. It divides them by their sum. All are negative, so the quotients are positive and pass validation.
@@ -270,8 +269,9 @@ print("drawn with:", Categorical(log_policy).probs)
 # The order is reversed: the more the network favours an action, the less it is played. The policy gradient assumes
 # that actions are drawn from the policy, so it is now biased as well.
 #
-# **2. Credit runs the wrong way in time.** An action's return is what *follows* it, $R_t = r_t + \gamma R_{t+1}$, which
-# must be computed from the last step backwards. The loop computes $r_t + \gamma R_{t-1}$:
+# **2. Returns are added up in the wrong direction.** An action's return is what *follows* it,
+# $R_t = r_t + \gamma R_{t+1}$, which must be computed from the last step backwards. The loop computes
+# $r_t + \gamma R_{t-1}$:
 
 # %% tags=["teaching"]
 rewards = [0, 0, 0, 1, 0, 0]
@@ -280,7 +280,7 @@ print("as reported:  ", [round(sum(0.9 ** (t - k) * rewards[k] for k in range(t 
 print("what follows: ", [round(sum(0.9 ** (k - t) * rewards[k] for k in range(t, 6)), 2) for t in range(6)])
 
 # %% [markdown]
-# The three moves that led to the point get nothing, and the two made after it get credit.
+# The three moves that led to the point get nothing, and the two made after it are rewarded.
 #
 # **3. Nothing happens in ten steps.** Every rollout starts a new game. Here is how a game starts:
 
@@ -302,8 +302,8 @@ plt.show()
 # The rollout ends before the ball is served, so every return is zero. The bars that you restored in the panel came
 # from the untrained critic's error alone. They say nothing about Pong.
 #
-# **4. The critic can get stuck.** `hardtanh` clips the estimate to $[-1, 1]$, and is flat outside. A critic that
-# overshoots gets a gradient of zero there, however wrong it is:
+# **4. The critic can get stuck.** `hardtanh` clips the estimate to $[-1, 1]$, and is flat outside. A critic whose
+# output leaves that range gets a gradient of zero there, however wrong it is:
 
 # %% tags=["teaching"]
 raw = torch.tensor([0.5, 1.5], requires_grad=True)
@@ -313,9 +313,9 @@ print("before the clip:", raw.tolist(), "  gradient:", raw.grad.tolist())
 # %% [markdown]
 # ## Gradients from worker processes
 #
-# Were the workers to blame, too? Not for the `None`s. But a process boundary has rules of its own, because whatever
-# crosses it is pickled. Here two real workers each get the agent and a screen, run a backward pass on a small loss
-# with no cut in it, and send back everything that might be useful.
+# Were the workers a cause, too? Not for the `None`s. But a process boundary has rules of its own, because whatever
+# crosses it is pickled. Here two real workers each get the agent and a screen, run a backward pass on a small loss with
+# no cut in it, and send back everything that might be useful.
 #
 # On macOS and Windows, workers are *spawned*: each is a new interpreter, which cannot import a function that was defined in a
 # notebook. So we use `loky`, whose pool works like that of `concurrent.futures` but sends the function's code along.
@@ -348,13 +348,13 @@ print("the returned gradient:      a tensor of shape", tuple(gradients[0].shape)
 
 # %% [markdown]
 # The worker filled in `.grad` on a *copy* of the agent, and pickling a parameter leaves its `.grad` behind. The graph
-# does not travel either: the loss arrives as a new leaf, on which `backward()` would run without complaint and
-# train nothing. (With PyTorch imported, the standard library's own pool refuses to send such a loss.) What does survive is a
+# is not sent either: the loss arrives as a new leaf, on which `backward()` would run without an error and train
+# nothing. (With PyTorch imported, the standard library's own pool refuses to send such a loss.) What does arrive is a
 # gradient that is returned as an ordinary tensor. The poster did that correctly.
 #
-# Their mistake was to build a new network in each worker, from a different seed. A gradient is a slope *at one
-# set of weights*. The average of the workers' gradients is the gradient of the average loss only if they all
-# started from ours:
+# But each of their workers builds its own network, from its own seed, so those gradients could not be averaged. A
+# gradient is a derivative *at one set of weights*. For the average of the workers' gradients to be the gradient of the
+# average loss, give all of them our weights:
 
 # %% tags=["teaching"]
 wanted = torch.autograd.grad(sum(screen_loss(agent, screen) for screen in jobs) / 2, agent.actor.weight)[0]
@@ -367,7 +367,8 @@ for label, found in {"copies of our agent": gradients, "a new Agent() each": str
 # %% [markdown]
 # ## Repair
 #
-# Edit each cell, run it, then run the check below it. The checks compare gradient values, so any correct repair passes.
+# Edit each cell, run it, then run the check below it. The checks compare gradient values, so your code need not look
+# like ours.
 #
 # ### Exercise 1 · The A2C loss
 #
@@ -466,12 +467,12 @@ def share_the_work(model: nn.Module, inputs: list[Tensor], targets: list[Tensor]
 # %% [markdown]
 # ### Exercise 4 · The test that would have caught it
 #
-# The test below passes on the reported bug. Write one that does not. It needs no emulator and no network: leaves can
-# stand in for the network's outputs, and you can work out their gradients on paper.
+# The test below passes on the reported bug. Write one that does not. It needs no emulator and no network: leaf tensors
+# can take the place of the network's outputs, and you can compute their gradients by hand.
 #
-# The check hands your test several versions of exercise 1's loss. For a sound one, your test must return quietly. A faulty one
-# has the right *value*, but a gradient that is `None`, or wrong by at least half of its true size on the inputs below.
-# Then your test must fail.
+# The check gives your test several versions of exercise 1's loss. For a sound one, your test must return quietly. A
+# faulty one has the right *value*, but a gradient that is `None`, or wrong by at least half of its true size on the
+# inputs below. Then your test must fail.
 
 
 # %% starter="test_a2c_loss"
@@ -495,9 +496,9 @@ def test_a2c_loss(loss_of: Callable[..., Tensor], device: torch.device) -> None:
 # %% [markdown]
 # ### In your own words
 #
-# After your repair, a reviewer proposes a rule: "No `detach()` in training code. It cuts the gradient." Take the reported
-# program's two detaches in turn. If you deleted it, which parameters would get a different gradient, and would that be
-# a bug? Three or four sentences will do.
+# After your repair, a reviewer proposes a rule: "No `detach()` in training code. It cuts the gradient." Take the
+# reported program's two detaches in turn. If you deleted it, which parameters would get a different gradient, and would
+# that be a bug? Three or four sentences are enough.
 
 # %% [markdown] written="two_detaches" points=2
 # Without `features.detach()`, the critic's loss would also reach the body, so the body's four gradients would change and
@@ -557,9 +558,10 @@ class Game:
 
 
 # %% [markdown]
-# The four faults are gone: `Categorical` gets `logits=`, returns run backwards, games carry on from one rollout to the next, and
-# the critic is not clipped. A rollout seldom ends just as a point does, so the returns lean on the critic for what comes
-# later. These are *λ-returns*; subtracting $V$ from them gives the generalized advantage estimate (GAE).
+# The four faults are gone: `Categorical` gets `logits=`, returns run backwards, games carry on from one rollout to the
+# next, and the critic is not clipped. A rollout seldom ends just as a point does, so the returns use the critic's
+# estimate for what comes later. These are *λ-returns*; subtracting $V$ from them gives the generalized advantage
+# estimate (GAE).
 
 
 # %% tags=["payoff"]
@@ -622,9 +624,9 @@ def as_reported(log_probs: list[Tensor], values: list[Tensor], entropies: list[T
 
 
 # %% [markdown]
-# Your `a2c_loss` and the reported loss start from the same weights, in the same loop. The reported one retires after
-# 200 updates, to leave the processor to yours. Yours stops once it has won 55% of the last 200 points, which takes a few
-# minutes on one core. Expect little in the first hundred updates. With exercise 1 as handed out, both curves stay flat.
+# Your `a2c_loss` and the reported loss start from the same weights, in the same loop. The reported one stops after 200
+# updates, to leave the processor to yours. Yours stops once it has won 55% of the last 200 points, which takes a few
+# minutes on one core. Expect little in the first hundred updates. Until you edit exercise 1, both curves stay flat.
 #
 # **Stop** ends the run early. Either way you get a replay of each agent. It plays the green paddle, on the right.
 # To train for longer, raise `goal` and `steps`.
@@ -639,11 +641,13 @@ race(trainings, steps=2000, span=(0, 0.55))
 # %% [markdown]
 # ## Take away
 #
-# - **All `None`, and no error:** the loss has a history that leads somewhere else. Look for a `requires_grad=True` on data.
-# - **Cuts come in series.** Follow `grad_fn` from the network's output towards the loss, repair the first place where it
-#   is lost, and look again. Keep `.item()` for logging, and join tensors with `torch.stack`.
+# - **All `None`, and no error:** the loss requires grad, but not because of your parameters. Look for a
+#   `requires_grad=True` on data, or on the loss itself.
+# - **One route can have several cuts.** Follow `grad_fn` from the network's output towards the loss, repair the first
+#   place where it is lost, and look again. Keep `.item()` for logging, and join tensors with `torch.stack`.
 # - **Not every `detach()` is a bug.** Ask of each one whether the loss should train anything through it.
-# - **Graphs stay in their process.** Send the same weights to every worker, run backward there, and return the gradients.
+# - **Pickling a tensor does not send its graph.** Send the same weights to every worker, run backward there, and return
+#   the gradients.
 # - **A gradient that exists can still be useless.** Look at the actions drawn, the rewards seen and the returns computed.
 #
 # PyTorch's docs have more in [Autograd mechanics](https://docs.pytorch.org/docs/stable/notes/autograd.html),

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: The optimizer never heard of it
+#     title: A gradient, but no update
 #     symptom: "A layer gets the right gradient at every step, and its weights never change"
 #     minutes: 40
 #     teaches: [unregistered-parameter, stale-optimizer, missing-from-optimizer, parameter-made-in-forward, unused-parameter]
@@ -10,14 +10,14 @@
 #       - weights have gradients but do not update
 #       - embeddings stop learning after a resize
 #       - layers are missing from `model.parameters()`
-#       - the loss falls a little, then stalls
+#       - the loss falls a little, then stops falling
 #     errors:
 #       - optimizer got an empty parameter list
 #     in_class: Before showing the wiring diagram, ask the room to draw what the model and the optimizer each point to after `grow`.
 # ---
 
 # %% [markdown]
-# # 06 · The optimizer never heard of it
+# # 06 · A gradient, but no update
 #
 # Someone adds new words to a language model's vocabulary, and fine-tunes it with the example script of a popular library.
 # The word embeddings get a gradient. They are never updated with it. Finding out why takes a couple of hours, and the
@@ -114,7 +114,7 @@ five_steps(torch.device("cpu"))
 #
 # ## Explore
 #
-# The bars in this panel look healthy whichever switch is on. Read the `moved` column above them, and press **Train**.
+# The bars in this panel look normal whichever switch is on. Read the `moved` column above them, and press **Train**.
 
 
 # %% tags=["teaching"]
@@ -194,7 +194,7 @@ with diagnose():
 # |---|---|---|
 # | Backward's | The leaves that the loss was computed from, if they require gradients | In each forward pass |
 # | The model's | The parameters assigned as its attributes, and those of the modules assigned as its attributes | At each call of `parameters()` |
-# | The optimizer's | The tensors that it was handed | **Once**, when it is made |
+# | The optimizer's | The tensors that it was given | **Once**, when it is made. `add_param_group` can add more |
 #
 # An optimizer never sees the model. It runs through `model.parameters()` one time and keeps the tensors. After that, plain SGD is no more than this:
 #
@@ -204,7 +204,8 @@ with diagnose():
 #         tensor -= lr * tensor.grad
 # ```
 #
-# A tensor learns if it is on the first list and on the third. The second is only the usual way of getting from one to the other.
+# To be updated from its gradient, a tensor must be on the first list and on the third. The second is only the usual way
+# of getting from one to the other.
 #
 # Here are the two that matter, as functions. `used_by` walks the autograd graph from the loss back to its leaves. Both return sets, and a
 # set tells tensors apart by identity: a copy with equal values is another member.
@@ -265,10 +266,10 @@ draw_lists(model, optimizer, loss_on_reviews(model, torch.device("cpu")))
 
 # %% [markdown]
 # There are two tables. The optimizer still holds three tensors, and two of them get a gradient. It skips the old table
-# without a word, as it skips anything whose `.grad` is `None`.
+# without a warning, as it skips anything whose `.grad` is `None`.
 #
-# The new table gives off one more sign. `optimizer.zero_grad()` goes through the optimizer's list too, so it misses the same tensor, whose
-# gradient then piles up from step to step. (Our loop calls `model.zero_grad()`.)
+# The new table shows one more sign. `optimizer.zero_grad()` goes through the optimizer's list too, so it misses the
+# same tensor, whose gradient then adds up from step to step. (Our loop calls `model.zero_grad()`.)
 
 # %% tags=["teaching"]
 loss_on_reviews(model, torch.device("cpu")).backward()
@@ -276,13 +277,14 @@ optimizer.zero_grad()
 print("not cleared:", [name for name, tensor in model.named_parameters() if tensor.grad is not None])
 
 # %% [markdown]
-# ## The model can lose track, too
+# ## The model can miss a parameter, too
 #
 # In [a PyTorch issue from 2017](https://github.com/pytorch/pytorch/issues/715), someone builds hidden layers in a loop and appends
 # them to a list. Printed, their network consists of its last layer. The reply says that this is expected, and points to `nn.ModuleList`.
 #
-# A module takes note of a parameter or a layer at the moment when you assign it to an attribute. It does not look inside a list, a tuple or a
-# dict. Nor does it know of anything that lives in a local variable of `forward`. This model has both faults, and a third:
+# A module registers a parameter or a layer at the moment when you assign it to an attribute. It does not look inside a
+# list, a tuple or a dict. It also does not know of anything that is only in a local variable of `forward`. This model
+# has both faults, and a third:
 
 
 # %% tags=["teaching"]
@@ -305,9 +307,10 @@ draw_lists(untidy, SGD(untidy.parameters(), lr=0.1), untidy(torch.randn(5, 3)).s
 # This time the model and the optimizer agree, so comparing those two would find nothing. Only backward knows of the `(8, 3)` weight and
 # the `(1,)` shift. `spare` is the opposite case: it is on both their lists, and the loss does not depend on it.
 #
-# A layer or parameter that the module has not noted is also left out of `state_dict()`, and left behind by `.to(device)`. So keep layers in
-# `nn.ModuleList`, `nn.ModuleDict` or `nn.Sequential`, and make parameters in `__init__`. (For data that should be saved and moved but not
-# trained, there is `register_buffer`.) Such a gap raises an error only if it leaves the optimizer with nothing at all:
+# A layer or parameter that the module has not registered is also missing from `state_dict()`, and is not moved by
+# `.to(device)`. So keep layers in `nn.ModuleList`, `nn.ModuleDict` or `nn.Sequential`, and make parameters in
+# `__init__`. (For data that should be saved and moved but not trained, there is `register_buffer`.) A layer that `.to`
+# has missed usually makes the forward pass raise. The optimizer raises only if it gets no parameter at all:
 
 # %% tags=["teaching"]
 del untidy.spare, untidy.last
@@ -317,7 +320,7 @@ except ValueError as error:
     print("ValueError:", error)
 
 # %% [markdown]
-# ## Two sayings, measured
+# ## Two common beliefs, tested
 #
 # **"If a layer were not learning, I would see it in the loss."** In our model you would. Now widen the table from 6 columns to 96, and leave the bug in.
 
@@ -335,10 +338,12 @@ for width in (6, 96):
     print(f"width {width:2}: loss {loss.item():.4f}")
 
 # %% [markdown]
-# With more columns than words, the last layer alone can give each random row any rating. The loss is all but zero, and the table has learned nothing.
+# With more columns than words, the last layer alone can give each random row any rating. The loss is almost zero, and
+# the table has learned nothing.
 #
-# **"Anything that you do to the model after making the optimizer breaks it."** Only what puts a new tensor object in place of an old one does. By default,
-# `load_state_dict` and a module's `.to` change the contents of a parameter, and keep the object.
+# **"Anything that you do to the model after making the optimizer breaks it."** The optimizer loses a parameter when a
+# new tensor object takes the place of the old one. By default, `load_state_dict` and a module's `.to` change the
+# contents of a parameter, and keep the object. (`.to("meta")` is an exception.)
 
 # %% tags=["teaching"]
 with second_device().use() as device:
@@ -356,14 +361,16 @@ with second_device().use() as device:
         print(f"{name:36} the optimizer holds {len(held_by(optimizer) & set(model.parameters()))} of the model's 3")
 
 # %% [markdown]
-# It is still a good habit to move the model first. An optimizer's own state, such as momentum, does not move with it.
+# It is still a good habit to move the model first. An optimizer's own state, such as momentum, does not move with it,
+# so a change of device or dtype after the first step can make the next step raise.
 #
 # ## Repair
 #
 # ### Exercise 1 · The fine-tuning script
 #
-# Like many scripts, this one sorts the parameters into two groups, to spare the bias from weight decay. Mend it so that it still grows the
-# model by `extra` words, and a step of the optimizer that it returns updates all three of the model's parameters.
+# Like many scripts, this one sorts the parameters into two groups, so that the bias gets no weight decay. Fix it so
+# that it still grows the model by `extra` words, and a step of the optimizer that it returns updates all three of the
+# model's parameters.
 #
 # Leave `Reader` as it is, and keep the settings: plain SGD at a rate of 0.1, with a weight decay of 0.01 for the table and for `score.weight`, and none for `score.bias`.
 
@@ -379,7 +386,7 @@ def set_up_with_decay(model: Reader, extra: int) -> Optimizer:
 
 # %% solution="set_up_with_decay" points=2
 def set_up_with_decay(model: Reader, extra: int) -> Optimizer:
-    model.grow(extra)  # before anything takes note of the parameters
+    model.grow(extra)  # before anything collects the parameters
     weights = [tensor for name, tensor in model.named_parameters() if name.endswith("weight")]
     biases = [tensor for name, tensor in model.named_parameters() if name.endswith("bias")]
     return SGD([{"params": weights, "weight_decay": 0.01}, {"params": biases}], lr=0.1)
@@ -437,8 +444,8 @@ class Forecaster(nn.Module):
 # - `loss` depends on a leaf that requires gradients, and `optimizer` does not hold it, or
 # - `optimizer` holds a tensor that requires gradients, and `loss` does not depend on it.
 #
-# Otherwise it must return quietly. A frozen layer (`requires_grad=False`) is no fault, whether or not the optimizer holds it. Nor is a
-# gradient that happens to be zero.
+# Otherwise it must return quietly. A frozen layer (`requires_grad=False`) is no fault, whether or not the optimizer
+# holds it. A gradient that happens to be zero is no fault either.
 #
 # `loss` comes fresh from a forward pass of `model`, perhaps in the middle of a run. You may call `used_by` and `held_by`.
 
@@ -470,8 +477,9 @@ def test_wiring(model: nn.Module, optimizer: Optimizer, loss: Tensor) -> None:
 # The optimizer holds the old head's tensors; the same name and shape mean nothing to it. Backward fills `.grad` for every leaf that the loss used,
 # whether or not an optimizer holds it. The loss falls because the earlier layers adapt to the fixed, random head.
 #
-# I would call `optimizer.add_param_group({"params": model.head.parameters()})`. Or I would keep the old layer and reset it in place, with
-# `model.head.reset_parameters()`. A new optimizer would train the head too, but it would start every running average afresh.
+# I would call `optimizer.add_param_group({"params": model.head.parameters()})`. Or I would keep the old layer and reset
+# it in place, with `model.head.reset_parameters()`. A new optimizer would train the head too, but it would start every
+# running average again.
 #
 # **Rubric.** 1 point: says that the optimizer still holds the old tensors, and accounts for both the gradient and the falling loss. 1 point: a repair that
 # keeps the other layers' state, such as adding a group, changing the old tensors in place, or carrying the state over to a new optimizer.
@@ -479,7 +487,8 @@ def test_wiring(model: nn.Module, optimizer: Optimizer, loss: Tensor) -> None:
 # %% [markdown]
 # ## Payoff
 #
-# The reported `set_up` trains beside your `set_up_with_decay`, from the same weights. Until you mend exercise 1, both tables stay where they began.
+# The reported `set_up` trains beside your `set_up_with_decay`, from the same weights. Until you fix exercise 1, both
+# tables stay where they began.
 
 # %% tags=["payoff"]
 race({"as reported": train, "your set_up_with_decay": lambda device: train_with(set_up_with_decay, device)}, steps=150)
@@ -488,7 +497,8 @@ race({"as reported": train, "your set_up_with_decay": lambda device: train_with(
 # ## Take away
 #
 # - **A gradient is not an update.** To see whether a layer learns, clone its weights, take a step, and compare.
-# - **An optimizer holds tensors, not names.** Make it when the model is complete. If a layer comes later, call `add_param_group`.
+# - **An optimizer keeps the tensors that it was given.** It does not find them again by name. Make it when the model is
+#   complete. If a layer comes later, call `add_param_group`.
 # - **A module does not look inside lists and dicts.** `print(model)` shows the layers that it knows of.
 # - **Compare the optimizer with the loss.** `model.parameters()` may have the same gap as the optimizer. With two optimizers, or a head that only some
 #   batches use, compare over a whole round of training.

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: No slope
+#     title: No gradient through argmax
 #     symptom: A penalty built on `argmax` changes the loss, and its weight changes nothing
 #     minutes: 45
 #     teaches: [non-differentiable, zero-derivative]
@@ -13,11 +13,11 @@
 #       - A learnable threshold never learns
 #     errors:
 #       - element 0 of tensors does not require grad and does not have a grad_fn
-#     in_class: Draw the staircase on the board and ask which way is downhill, before anyone has heard of a straight-through estimator.
+#     in_class: Draw the step function on the board and ask in which direction it falls, before anyone has heard of a straight-through estimator.
 # ---
 
 # %% [markdown]
-# # 07 · No slope
+# # 07 · No gradient through argmax
 #
 # A classifier gives two answers, a broad class and a narrow one. Its loss has a penalty for answers that contradict each other.
 # Someone takes this loss into their own project, tries different weights for the penalty, and finds that **the parameters are
@@ -26,11 +26,12 @@
 # *Retold from [an issue of Deep_Hierarchical_Classification](https://github.com/Ugenteraan/Deep_Hierarchical_Classification/issues/6).
 # The small program below is ours.*
 #
-# A stray `detach()` hides a slope that exists, and you can delete it. Here there is nothing to delete. You will have to *choose* a slope.
+# An unwanted `detach()` hides a derivative that exists, and you can delete it. Here there is nothing to delete. You
+# will have to *choose* a gradient.
 #
 # After this lesson you can
 #
-# - find out whether a term of a loss teaches anything,
+# - find out whether a term of a loss trains anything,
 # - replace a hard decision with a smooth one, or keep it and give it a straight-through gradient,
 # - say what Gumbel-softmax is for, and what its temperature costs.
 
@@ -115,7 +116,7 @@ for weight in (0, 3, 1000):
     print(f"weight {weight:4}", *(f"{name}: {value:6.2f}" for name, value in last.items()), sep="    ")
 
 # %% [markdown]
-# The loss takes notice of the weight. The model does not.
+# The weight changes the loss. It does not change the model.
 #
 # **Predict before you go on.** `argmax` returns integers, so try floats: `softmax(dim=1).round()` marks the winner with 1.0 if it has more
 # than half of the probability, and the result has a `grad_fn`. What gradient does the penalty give now?
@@ -126,8 +127,8 @@ for weight in (0, 3, 1000):
 #
 # ## Explore
 #
-# In the whole loss, the cross-entropies give every parameter a healthy gradient, and that hides the fault. So the panel calls
-# `backward()` on **the penalty alone**. Its Train button uses the whole loss.
+# In the whole loss, the cross-entropies give every parameter a normal gradient, and that hides the fault. So the panel
+# calls `backward()` on **the penalty alone**. Its Train button uses the whole loss.
 
 
 # %% tags=["teaching"]
@@ -199,31 +200,33 @@ with diagnose():
         next(run)
 
 # %% [markdown]
-# ## Why: a count is a staircase
+# ## Why: a count is a step function
 #
-# Nudge a logit, and the winner almost always stays the winner. Now and then another class overtakes it, and the count jumps. So the
-# derivative of the penalty is zero between the jumps, and does not exist at them. A weight of 1000 makes the steps taller, and no less flat.
+# Change a logit a little, and the winner almost always stays the winner. Sometimes another class becomes larger, and
+# the count jumps. So the derivative of the penalty is zero between the jumps, and does not exist at them. A weight of
+# 1000 makes the steps taller, but they stay flat.
 #
-# There are two ways out. Write $p = \mathrm{softmax}(z)$, and $h$ for the one-hot vector of the winner.
+# There are two solutions. Write $p = \mathrm{softmax}(z)$, and $h$ for the one-hot vector of the winner.
 #
 # **Change the function.** Use $p$ for $h$. The penalty becomes the *probability* of a contradiction,
 #
 # $$1 - \sum_s p^{\text{species}}_s \; p^{\text{family}}_{\text{family of } s},$$
 #
-# which responds to every nudge. You train on that, and keep the count as a score.
+# which responds to every small change. You train on that, and keep the count as a score.
 #
-# **Keep the function, and borrow a slope.** Sometimes the forward pass must be hard, because the next step needs one bit or one word.
-# The *straight-through estimator* takes its value from one tensor and its gradient from another:
+# **Keep the function, and use another function's gradient.** Sometimes the forward pass must be hard, because the next
+# step needs one bit or one word. The *straight-through estimator* takes its value from one tensor and its gradient from
+# another:
 
 
 # %%
 def straight_through(hard: Tensor, soft: Tensor) -> Tensor:
-    return hard.detach() + (soft - soft.detach())  # the bracket: a value of zero, and the slope of soft
+    return hard.detach() + (soft - soft.detach())  # the bracket: a value of zero, and the gradient of soft
 
 
 # %% [markdown]
-# Here are all three on eight specimens, as we add more and more to the logit of one family. Grey is what the forward pass computes. Each
-# blue dash is the slope that backward finds there, drawn flat where it finds none.
+# Here are all three on eight specimens, as we add more and more to the logit of one family. Grey is what the forward
+# pass computes. Each blue dash shows the derivative that backward finds there, drawn flat where it finds none.
 
 # %% tags=["teaching"]
 torch.manual_seed(3)
@@ -254,14 +257,15 @@ plots[0].set_ylabel("penalty")
 plt.show()
 
 # %% [markdown]
-# On the left, downhill is plain to you and invisible from any one step. On the right the dashes cut *across* the steps. They are not the
-# derivative of the grey line, and nothing guarantees that following them lowers it. They often do, and training is how you find out.
+# On the left, you can see in which direction the penalty falls, but the derivative on a flat step does not show it. On
+# the right the dashes cut *across* the steps. They are not the derivative of the grey line, and nothing guarantees that
+# following them lowers it. They often do, and training is how you find out.
 #
-# ### The same staircase, with a `grad_fn`
+# ### The same step function, with a `grad_fn`
 #
-# In [an issue of SR-TOD](https://github.com/Hiyuur/SR-TOD/issues/5), a reader points out that a learnable threshold goes through
-# `torch.sign` to make a mask, and asks how it can learn. The author recalls trying `torch.where` first, and finding the
-# gradient blocked. `sign` looks healthier, and is no better:
+# In [an issue of SR-TOD](https://github.com/Hiyuur/SR-TOD/issues/5), a reader points out that a learnable threshold
+# goes through `torch.sign` to make a mask, and asks how it can learn. The author recalls trying `torch.where` first,
+# and finding the gradient blocked. `sign` has a `grad_fn`, but it is no better:
 
 # %% tags=["teaching"]
 pixels = torch.tensor([0.1, 0.4, 0.7, 0.9], dtype=torch.float64)
@@ -280,14 +284,16 @@ for name, mask_at in masks.items():
     print(f"{name:18}{kept.item():<14.2f}{gradient!s:11}{'passes' if passes else 'fails'}")
 
 # %% [markdown]
-# An operation that returns integers or booleans leaves no history: `argmax`, `argsort`, `>`, `.long()`. One that returns floats in steps is
-# recorded, and passes back zeros: `sign`, `round`, `floor`, `ceil`. So the answer to the prediction was 2.
-# (The *values* from `max`, `sort` and `topk` do carry a gradient. Only their indices do not.)
+# An operation that returns integers or booleans leaves no history: `argmax`, `argsort`, `>`, `.long()`. `sign`,
+# `round`, `floor` and `ceil` return floats. They are recorded, and pass back zeros. (A few such operations, like `//`,
+# make backward raise instead.) So the answer to the prediction was 2. (The *values* from `max`, `sort` and `topk` do
+# carry a gradient. Only their indices do not.)
 #
-# Now read the last column. `gradcheck` compares backward with a measured slope. It **passes both useless masks**, because their slope really
-# is zero, and it fails the straight-through mask, which is wrong on purpose.
+# Now read the last column. `gradcheck` compares backward with a measured derivative. It **passes both useless masks**,
+# because their derivative really is zero, and it fails the straight-through mask, which is wrong on purpose.
 #
-# Nor does a parameter that moves prove anything. Weight decay shrinks one whose gradient is zero, though it skips one whose gradient is `None`:
+# A parameter that moves does not prove anything either. Weight decay shrinks one whose gradient is zero, though it
+# skips one whose gradient is `None`:
 
 # %% tags=["teaching"]
 threshold = nn.Parameter(torch.tensor(0.5))
@@ -305,14 +311,15 @@ print(f"gradient {threshold.grad.item()}, and the threshold went from 0.5 to {th
 # from $\mathrm{softmax}(z)$. The randomness now stands apart from the logits, and what is left is an `argmax`, which you can treat as above.
 # `F.gumbel_softmax(z, tau, hard=True)` returns that draw as a one-hot vector, with the gradient of $\mathrm{softmax}((z + g) / \tau)$.
 #
-# A low temperature $\tau$ brings this softmax close to the `argmax`, so the usual advice is to lower it. Measure what that buys. We draw a
-# family 200,000 times and pay 1 whenever it is not family 0. The expected cost is $1 - p_0$, so its exact slope in $z_0$ is $-p_0 (1 - p_0)$.
+# A low temperature $\tau$ brings this softmax close to the `argmax`, so the usual advice is to lower it. Let us measure
+# the effect. We draw a family 200,000 times and pay 1 whenever it is not family 0. The expected cost is $1 - p_0$, so
+# its exact derivative with respect to $z_0$ is $-p_0 (1 - p_0)$.
 
 # %% tags=["teaching"]
 torch.manual_seed(0)
 logits = torch.tensor([0.0, 1.0, -1.0])
 chance = logits.softmax(dim=0)[0]
-print(f"exact slope {-chance * (1 - chance):.3f}\n\n  tau   mean slope   std of one draw   draws with no slope")
+print(f"exact derivative {-chance * (1 - chance):.3f}\n\n  tau         mean   std of one draw       draws near zero")
 for tau in (5.0, 1.0, 0.1, 0.01):
     copies = logits.repeat(200_000, 1).requires_grad_()
     (1 - F.gumbel_softmax(copies, tau, hard=True)[:, 0]).sum().backward()
@@ -320,11 +327,13 @@ for tau in (5.0, 1.0, 0.1, 0.01):
     print(f"{tau:5}{slopes.mean():13.3f}{slopes.std():18.3f}{(slopes.abs() < 1e-3).float().mean():22.0%}")
 
 # %% [markdown]
-# When it is hot, every draw gives much the same slope, and the mean is wrong. When it is cold, the mean is about right for this cost, but most
-# draws give nothing (less than 0.001) and a few near-ties give a great deal. The staircase is coming back.
+# At a high temperature, every draw gives almost the same gradient, and the mean is wrong. At a low one, the mean is
+# about right for this cost, but most draws give almost nothing (less than 0.001). A few, in which two noisy logits are
+# almost equal, give a very large gradient. The softmax is becoming a step function again.
 #
-# Nor is Gumbel-softmax "the differentiable `argmax`". It *samples*, at any temperature and also after `model.eval()`. Use it when you want a
-# draw. If you can sum over the choices, as our penalty can, the sum has neither bias nor noise.
+# Gumbel-softmax is also not "the differentiable `argmax`". It *samples*, at any temperature and also after
+# `model.eval()`. Use it when you want a draw. If you can sum over the choices, as our penalty can, the sum has neither
+# bias nor noise.
 #
 # ## Repair
 #
@@ -352,7 +361,7 @@ def disagreement(family_logits: Tensor, species_logits: Tensor, family_of: Tenso
 
 
 # %% [markdown]
-# ### Exercise 2 · Borrow a slope
+# ### Exercise 2 · Use another function's gradient
 #
 # A recorder's noise gate silences every sample that is quieter than `floor`, a learnable scalar. The chip can only open or shut the gate,
 # so the output must stay as it is. But `floor` never learns.
@@ -376,11 +385,11 @@ def noise_gate(audio: Tensor, floor: Tensor, width: float) -> Tensor:
 
 
 # %% [markdown]
-# ### Exercise 3 · Does this term teach?
+# ### Exercise 3 · Does this term train anything?
 #
-# Write the test that the herbarium lacked. `penalty_of(family_logits, species_logits)` returns one number, and both tensors are leaves that
-# require gradients. Your test must raise if the penalty cannot teach one of the heads, or both: that is, if a head's gradient is missing, or
-# zero in every entry. Otherwise it must return quietly.
+# Write the test that the herbarium lacked. `penalty_of(family_logits, species_logits)` returns one number, and both
+# tensors are leaves that require gradients. Your test must raise if the penalty cannot train one of the heads, or both:
+# that is, if a head's gradient is missing, or zero in every entry. Otherwise it must return quietly.
 #
 # A sound penalty may be smooth or straight-through, may have a tiny weight, and may ignore some of the specimens.
 
@@ -408,20 +417,23 @@ def test_penalty_teaches(penalty_of: Callable[..., Tensor], family_logits: Tenso
 # Explain both results of `gradcheck`. Then say what that `width` would do to the gradient of `floor`, batch by batch.
 
 # %% [markdown] written="reply_to_the_reviewer" points=2
-# Between its jumps the gate is flat in `floor`, so the measured slope is zero. The old gate reports that zero, which is true and teaches
-# nothing. Mine reports a sigmoid's slope on purpose, so it has to fail, and should be judged by whether training improves the hard gate.
+# Between its jumps the gate is flat in `floor`, so the measured derivative is zero. The old gate reports that zero,
+# which is true and trains nothing. Mine reports a sigmoid's derivative on purpose, so it has to fail, and should be
+# judged by whether training improves the hard gate.
 #
-# The sigmoid has a slope only within a few widths of `floor`. With such a width, most batches have no sample there and give no gradient, as
-# before. The rare sample that does land there meets a slope of up to 1 / (4 × `width`), and throws `floor` far away.
+# The sigmoid's derivative is almost zero except within a few widths of `floor`. With such a width, most batches have no
+# sample there and give no gradient, as before. The rare sample that does land there meets a derivative of up to 1 / (4
+# × `width`), and moves `floor` very far.
 #
-# **Rubric.** 1 point: the true slope is zero, so `gradcheck` accepts the useless gradient and rejects the deliberate substitute. 1 point: a
-# tiny width gives almost no gradient on most batches *and* a huge one on a few.
+# **Rubric.** 1 point: the true derivative is zero, so `gradcheck` accepts the useless gradient and rejects the
+# deliberate substitute. 1 point: a tiny width gives almost no gradient on most batches *and* a huge one on a few.
 
 # %% [markdown]
 # ## Payoff
 #
-# Your `disagreement` goes into the herbarium's loss, with a weight of 3. Look past the left plot, since the two losses measure different
-# things. The other two score hard `argmax` answers on unseen specimens, in the same way for both runs.
+# Your `disagreement` goes into the herbarium's loss, with a weight of 3. Do not compare the curves in the left plot,
+# since the two losses measure different things. The other two score hard `argmax` answers on unseen specimens, in the
+# same way for both runs.
 #
 # Agreeing is not the same as being right: two heads could agree on a wrong answer. So check the right-hand plot too, and try other seeds.
 
@@ -431,11 +443,13 @@ race({"as reported": train, "your disagreement": lambda device: train_with(disag
 # %% [markdown]
 # ## Take away
 #
-# - **Call `backward()` on each term of a new loss, alone.** In the sum, a healthy term covers for a dead one.
-# - **A `grad_fn` is not a slope.** `argmax` and comparisons leave no history. `sign` and `round` leave one, and pass back zeros.
-# - **Train on probabilities, and score with decisions.** Go straight through when the forward pass has to be hard, and use Gumbel-softmax
-#   when it has to be a random draw.
-# - **A borrowed slope is a design choice.** `gradcheck` cannot approve it. Judge it by the hard model's score.
+# - **Call `backward()` on each term of a new loss, alone.** In the sum, a term with a gradient hides a term without
+#   one.
+# - **A `grad_fn` does not promise a useful gradient.** `argmax` and comparisons leave no history. `sign` and `round`
+#   leave one, and pass back zeros.
+# - **Train on probabilities, and score with decisions.** Use a straight-through gradient when the forward pass has to
+#   be hard, and use Gumbel-softmax when it has to be a random draw.
+# - **A substitute gradient is a design choice.** `gradcheck` cannot approve it. Judge it by the hard model's score.
 #
 # PyTorch's docs: [gradients for non-differentiable functions](https://docs.pytorch.org/docs/stable/notes/autograd.html#gradients-for-non-differentiable-functions),
 # [gumbel_softmax](https://docs.pytorch.org/docs/stable/generated/torch.nn.functional.gumbel_softmax.html) and

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: Who wrote on my tensor?
+#     title: Modified by an in-place operation
 #     symptom: "`backward()` says that a variable has been modified by an inplace operation, and not where"
 #     minutes: 35
 #     teaches: [modified-in-place, inference-tensor]
@@ -18,7 +18,7 @@
 # ---
 
 # %% [markdown]
-# # 08 · Who wrote on my tensor?
+# # 08 · Modified by an in-place operation
 #
 # Someone training a YOLOv4 object detector changes one setting: the backbone's activation becomes ReLU. Now `loss.backward()`
 # raises. The output of a ReLU, it says, is **at version 2, where version 1 was expected**. The traceback leads to the call of
@@ -31,7 +31,7 @@
 # After this lesson you can
 #
 # - read the in-place error, and get from it to the line that did the writing,
-# - tell a harmless in-place operation from one that spoils a gradient,
+# - tell a harmless in-place operation from one that breaks a gradient,
 # - explain why a tensor made under `inference_mode` can stop a later training step.
 
 # %%
@@ -210,7 +210,7 @@ except RuntimeError:
     pass  # the error that we read above
 
 # %% [markdown]
-# ## Why: backward reads what forward left behind
+# ## Why: backward reads what forward saved
 #
 # For $y = \mathrm{relu}(z)$, backward lets the gradient through wherever the unit was on:
 #
@@ -219,8 +219,9 @@ except RuntimeError:
 # So it needs $y$, and the forward pass *saves* it. Saving makes no copy. It keeps a reference to the same memory that your variable
 # uses. `out = out + x` leaves that memory alone, whereas `out += x` writes the sum into it.
 #
-# Autograd cannot undo such a write, but it can notice one. A tensor has a *version counter*, `_version`, which goes up at each in-place
-# operation. Saving a tensor notes its version. Backward compares the note with the counter, and stops if they differ.
+# Autograd cannot undo such a write, but it can notice one. A tensor has a *version counter*, `_version`, which goes up
+# at each in-place operation. Saving a tensor notes its version. Backward compares the note with the counter, and stops
+# if they differ. (Some writes are not counted, such as those through `.data` or through a NumPy array.)
 #
 # Let us watch three units go through the block. After each line, we look at the memory that the ReLU saves.
 
@@ -295,17 +296,18 @@ plt.show()
 # | It says | Which tells you |
 # |---|---|
 # | `[128, 16]` | the shape of the overwritten tensor. If it fits a weight, or a weight transposed, look for an `optimizer.step()` between forward and backward. |
-# | `output 0 of Relu` | where to start reading. Some versions of torch write `ReluBackward0`. |
+# | `output 0 of Relu` | where to start reading: the operation that saved this tensor as its output, or else the last one that wrote to it. Some versions of torch write `ReluBackward0`. |
 # | `is at version 2; expected version 1` | that there was one write after the tensor was saved. |
 # | `enable anomaly detection` | how to see the forward line that *saved* the tensor. The write is there or later, and you still have to find it. |
 #
-# A write looks like `y += ...`, `y[i] = ...`, a method that ends in an underscore, or `inplace=True`. It may go by another name, too:
-# a slice, a view and `y.detach()` all share `y`'s memory and its counter. There is one counter for the whole tensor, so a write to
-# `y[1]` also spoils a saved `y[0]`.
+# A write usually looks like `y += ...`, `y[i] = ...`, a method such as `y.add_(...)`, `out=y` or `inplace=True`. It may
+# also use another variable: a slice, a view and `y.detach()` all share `y`'s memory and its counter. There is one
+# counter for the whole tensor, so a write to `y[1]` also makes backward refuse a saved `y[0]`.
 #
 # ### Is in-place always wrong, then?
 #
-# No. It is wrong when backward needs the old values. Each operation saves what its own derivative needs, so let us try overwriting
+# No. It is wrong when backward needs the old values. (While autograd records, torch also refuses it at once on a leaf
+# that requires grad, and on some views.) Each operation saves what its own derivative needs, so let us try overwriting
 # the input or the output of a few.
 
 
@@ -326,9 +328,9 @@ for layer in (nn.ReLU(), nn.Tanh(), nn.Sigmoid(), nn.Mish(), nn.GELU(), nn.Linea
     print(f"{type(layer).__name__:15}{survives(layer, 'input'):8}{survives(layer, 'output')}")
 
 # %% [markdown]
-# That is why the block worked with Mish, and why a branch that ends in batch norm gets away with `+=`. What an operation saves is
-# torch's choice, though, and may differ between versions. (The poster saw no error on a server with other versions, and the report
-# does not say why.) A block that takes any branch should not bet on it.
+# That is why the block worked with Mish, and why a branch that ends in batch norm works with `+=`. What an operation
+# saves is torch's choice, though, and may differ between versions. (The poster saw no error on a server with other
+# versions, and the report does not say why.) A block that takes any branch should not rely on it.
 #
 # Does the repair cost memory? Count the bytes that the detector keeps for backward.
 
@@ -354,12 +356,14 @@ print("Mish, with += and with +:    ", *(kept_for_backward(block, nn.Mish) for b
 print("ReLU, in place and otherwise:", *(kept_for_backward(plain_block, kind) for kind in (relu, nn.ReLU)))
 
 # %% [markdown]
-# Not a byte's difference in either pair. Here, working in place spares only a temporary tensor, which would soon have been freed.
+# There is no difference in either pair. Here, working in place avoids only a temporary tensor, which would soon have
+# been freed.
 #
 # ## A tensor with no counter
 #
-# `torch.inference_mode()` is a faster `no_grad`, and part of its saving is that the tensors made inside it have no version counter.
-# Autograd could never tell whether one had been overwritten, so it refuses to save one at all, even after the mode has ended.
+# `torch.inference_mode()` is a faster `no_grad`, partly because the tensors made inside it have no version counter.
+# Autograd could never tell whether one had been overwritten, so it refuses to save one at all, even after the mode has
+# ended.
 
 # %% tags=["teaching"]
 weight = torch.ones(3, requires_grad=True)
@@ -373,13 +377,13 @@ for mode in (torch.no_grad, torch.inference_mode):
         print(f"{mode.__name__}: {error}")
 
 # %% [markdown]
-# This one raises in the *forward* pass. It bites when something made during validation is kept, and training picks it up.
-# [One training library](https://github.com/snowflakedb/ArcticTraining/pull/265) met the error when it mixed training with evaluation, and
-# moved its evaluation to `no_grad`. `tensor.is_inference()` tells you which kind you hold.
+# This one raises in the *forward* pass. It happens when something made during validation is kept, and training uses it.
+# [One training library](https://github.com/snowflakedb/ArcticTraining/pull/265) met the error when it mixed training
+# with evaluation, and moved its evaluation to `no_grad`. `tensor.is_inference()` tells you which kind you hold.
 #
 # ## Repair
 #
-# In each exercise, getting rid of the error is the easy half. The checks also compare values and gradients.
+# In each exercise, removing the error is the easy part. The checks also compare values and gradients.
 #
 # ### Exercise 1 · The block
 #
@@ -425,7 +429,7 @@ def water_levels(keep: Tensor, rain: Tensor) -> Tensor:
 
 
 # %% [markdown]
-# ### Exercise 3 · The window that validation left behind
+# ### Exercise 3 · A window made during validation
 #
 # `faded` fades a sound clip in and out by multiplying it with a window. It keeps one window for each length in the dict `windows`, which
 # starts empty and is passed to every call. Training works, unless validation happens to meet a length first.
@@ -454,11 +458,13 @@ def faded(clip: Tensor, windows: dict[int, Tensor]) -> Tensor:
 # %% [markdown]
 # ### Exercise 4 · The test that would have caught it
 #
-# With Mish, no test of the gradient could have found the reported line, because the gradient was right. So test the habit itself.
+# With Mish, no test of the gradient could have found the reported line, because the gradient was right. So test for the
+# write itself.
 #
-# `add(out, x)` returns the sum of two tensors, and must write to neither. The check hands your test several versions of `add`, with two
-# tensors that earlier layers have computed. Return quietly for a version that leaves both alone. Raise for one that writes to either,
-# whether it changes the numbers through `.data`, or does an ordinary in-place operation that leaves them as they were.
+# `add(out, x)` returns the sum of two tensors, and must write to neither. The check gives your test several versions of
+# `add`, with two tensors that earlier layers have computed. Return quietly for a version that leaves both alone. Raise
+# for one that writes to either, whether it changes the numbers through `.data`, or does an ordinary in-place operation
+# that leaves them as they were.
 
 
 # %% starter="test_writes_nothing"
@@ -473,7 +479,7 @@ def test_writes_nothing(add: Callable[[Tensor, Tensor], Tensor], out: Tensor, x:
     add(out, x)
     for tensor, copy, version in before:
         assert tensor._version == version, "an input was written to"
-        assert torch.equal(tensor, copy), "an input was written to, behind its counter's back"
+        assert torch.equal(tensor, copy), "an input was written to, without a change of its version counter"
 
 
 # %% [markdown]
@@ -496,12 +502,12 @@ def test_writes_nothing(add: Callable[[Tensor, Tensor], Tensor], out: Tensor, x:
 # %% [markdown]
 # ## Payoff
 #
-# The reported block cannot take one step, so your `residual` races the pull request's block, which raises nothing. Until you mend
-# exercise 1, your run stops with the error.
+# The reported block cannot take one step, so your `residual` trains beside the pull request's block, which raises
+# nothing. Until you fix exercise 1, your run stops with the error.
 #
-# A detector that only guesses has a loss of 0.25. With `.data`, some seeds stay near that and others learn a fair amount, so the loss alone
-# might pass for a badly chosen learning rate. The right-hand plot leaves no doubt. It shows how far the first layer's gradient is from the
-# true one, in multiples of the true one's size.
+# A detector that only guesses has a loss of 0.25. With `.data`, some seeds stay near that and others learn quite well,
+# so from the loss alone you might blame the learning rate. The right-hand plot is clear. It shows how far the first
+# layer's gradient is from the true one, in multiples of the true one's size.
 
 
 # %% tags=["payoff"]
@@ -541,11 +547,12 @@ race(
 # %% [markdown]
 # ## Take away
 #
-# - **Three lines are involved:** one saves a tensor, one overwrites it, and one calls `backward()`. The traceback shows the last, and anomaly
-#   detection the first. Mend the one in between.
+# - **Three lines are involved:** one saves a tensor, one overwrites it, and one calls `backward()`. The traceback shows
+#   the last, and anomaly detection the first. Fix the one in between.
 # - **Give the result new memory:** `y = y + x`, a list and `torch.stack`, or a `clone()` to write on. `detach()` and slicing make no copy.
-# - **The error is on your side.** `.data` removes the check and keeps the damage.
-# - **What is made under `inference_mode` should not outlive it,** if training might use it. Clone it outside the mode, or validate under `no_grad`.
+# - **The error protects you.** `.data` removes the check, and the tensor is still overwritten.
+# - **What is made under `inference_mode` should not be kept after it,** if training might use it. Clone it outside the
+#   mode, or validate under `no_grad`.
 #
 # PyTorch's docs: [in-place operations with autograd](https://docs.pytorch.org/docs/stable/notes/autograd.html#in-place-operations-with-autograd),
 # [saved tensors](https://docs.pytorch.org/docs/stable/notes/autograd.html#saved-tensors) and

@@ -19,12 +19,14 @@
 # %% [markdown]
 # # 09 · Backward a second time
 #
-# A tutorial trains a recurrent network on one long signal, a chunk at a time. Its loop has a line that seems to do nothing: it replaces
-# the hidden state with the hidden state's own `.data`. A reader comments the line out, and torch complains of going **backward through
-# the graph a second time**. The message suggests `retain_graph=True`. The reader tries that, and the error goes away.
+# A tutorial trains a recurrent network on one long signal, a chunk at a time. Its loop has a line that seems to do
+# nothing: it replaces the hidden state with the hidden state's own `.data`. A reader comments the line out, and torch
+# raises an error about going **backward through the graph a second time**. The message suggests `retain_graph=True`.
+# The reader tries that, and the error goes away.
 #
-# So there are two cures, and the reader asks what the error means and why the odd line prevents it. Another reader of the same file
-# proposes a third: set the state to `None`. The three cures compute three different gradients.
+# So there are two ways to stop the error, and the reader asks what the error means and why that line prevents it.
+# Another reader of the same file proposes a third: set the state to `None`. The three ways compute three different
+# gradients.
 #
 # *Retold from [a question](https://github.com/MorvanZhou/PyTorch-Tutorial/issues/57) and
 # [a proposal](https://github.com/MorvanZhou/PyTorch-Tutorial/issues/49) on a PyTorch tutorial's repository. The program below is our own.*
@@ -109,14 +111,15 @@ except RuntimeError as error:
 #
 # **Predict before you go on.** You do as the message says, and pass `retain_graph=True`. What happens in today's torch?
 #
-# 1. The network learns the echo.
+# 1. Chunk 2 raises a different error.
 # 2. The loop runs, and the network learns nothing.
-# 3. Chunk 2 raises a different error.
+# 3. The network learns the echo.
 #
 # ## Explore
 #
-# Test your prediction with the first switch. Three of the five switches get through all the chunks. **Train** each of those, and note
-# where the error ends up, and whether the curve is drawn at an even pace. (After an error, the gradient plot shows how far that `backward()` got.)
+# Test your prediction with the first switch. Three of the five switches get through all the chunks. **Train** each of
+# those, and note where the error ends up, and whether the curve is drawn at a constant speed. (After an error, the
+# gradient plot shows how far that `backward()` got.)
 
 
 # %% tags=["teaching"]
@@ -192,13 +195,13 @@ except RuntimeError:
 #
 # $$h_0 \;\xrightarrow{\;\text{chunk 1}\;}\; h_8 \;\xrightarrow{\;\text{chunk 2}\;}\; h_{16}$$
 #
-# The second `backward()` goes through chunk 2, arrives at $h_8$, carries on into chunk 1, and asks for tensors that the first one freed.
-# The message means: *this loss shares a piece of graph with an earlier loss.*
+# The second `backward()` goes through chunk 2, arrives at $h_8$, carries on into chunk 1, and asks for tensors that the
+# first one freed. The message means: *this backward pass needs a piece of graph that an earlier pass has freed.*
 #
 # ### What `retain_graph=True` does
 #
-# It keeps the saved tensors, and leaves the chunks tied together. One of the things that chunk 1 saved is the weight matrix itself, not a
-# copy, and `step()` changes that in place. Torch notices, so the answer was 3:
+# It keeps the saved tensors, and leaves the chunks tied together. One of the things that chunk 1 saved is the weight
+# matrix itself, not a copy, and `step()` changes that in place. Torch notices, so the answer was 1:
 
 # %% tags=["teaching"]
 model, state = Echo(), None
@@ -213,14 +216,15 @@ except RuntimeError as error:
     print("RuntimeError:", str(error).partition(" Hint:")[0])
 
 # %% [markdown]
-# The optimizers of 2018 wrote to the weights through `.data`, which hides the change from this check. That would explain why the reader saw
-# no error. It was still no cure: backward number $n$ goes through $n$ chunks, so memory grows without end, and a stream ten times as long
-# takes about a hundred times the work. And in the older chunks it combines the activations of then with the weights of now.
+# The optimizers of 2018 wrote to the weights through `.data`, which hides the change from this check. (In torch 2.13,
+# on the CPU, so does a step with `fused=True`.) That would explain why the reader saw no error. It was still not a fix:
+# backward number $n$ goes through $n$ chunks, so memory grows without end, and a stream ten times as long takes about a
+# hundred times the work. And in the older chunks it combines the old activations with the current weights.
 #
-# ### Remembering is one thing, and learning to remember another
+# ### Remembering is not the same as learning to remember
 #
-# The tutorial's odd line does what we now write as `state = state.detach()`: same values, no history. This is a gradient cut made on
-# purpose, and it has a name: **truncated backpropagation through time** (BPTT).
+# The tutorial's line does what we now write as `state = state.detach()`: same values, no history. This is a gradient
+# cut made on purpose, and it has a name: **truncated backpropagation through time** (BPTT).
 #
 # To see what it cuts, take three chunks and ask two questions about every pair of an output and an input. *Does the output change if we
 # flip that input?* And *does backward from that output reach that input?*
@@ -300,12 +304,14 @@ for length in (4, 3):
     print(f"chunks of {length}, three seeds:", *(f"{error_after_training(length, seed):6.2f}" for seed in range(3)))
 
 # %% [markdown]
-# One step shorter, and the result is far worse, with no error to say why. It is no hard limit, since the state may happen to hold a trace of the flip,
-# and the network can learn to read that. But no gradient tells it to *store* the flip. Make chunks longer than the delays that matter.
+# One step shorter, and the result is far worse, with no error to say why. It is not a strict limit, since the state may
+# happen to hold a trace of the flip, and the network can learn to read that. But no gradient tells it to *store* the
+# flip. Make chunks longer than the delays that matter.
 #
 # ### A second backward does not always raise
 #
-# Only a node that has saved a tensor can miss it. Addition saves none, so here the shared piece is crossed twice in silence:
+# Only a node that has saved a tensor can miss it. Addition saves none, so here the shared piece is used twice, with no
+# error:
 
 # %% tags=["teaching"]
 weight = torch.tensor(1.0, requires_grad=True)
@@ -365,7 +371,7 @@ def train_on_stream(model: nn.Module, optimizer: Optimizer, chunks: Pairs) -> li
 
 
 # %% [markdown]
-# ### Exercise 2 · Birdsong, with no recurrence in sight
+# ### Exercise 2 · Birdsong, with no recurrent network
 #
 # This code learns to name birds. `references` holds one recording of each species. The encoder turns recordings into vectors, and a song's
 # score for a species is the dot product of its vector with that species' vector. The second batch raises the error that you know.
@@ -397,8 +403,9 @@ def train_on_songs(encoder: nn.Module, optimizer: Optimizer, references: Tensor,
 # %% [markdown]
 # ### Exercise 3 · Test for the middle picture
 #
-# `run(inputs)` feeds eight numbers to a recurrent model, in **two chunks of four**, and returns its eight outputs as a vector. It updates no
-# weights, every call starts afresh, and you may call it as often as you like. `inputs` requires gradients.
+# `run(inputs)` feeds eight numbers to a recurrent model, in **two chunks of four**, and returns its eight outputs as a
+# vector. It updates no weights, every call starts with no state, and you may call it as often as you like. `inputs`
+# requires gradients.
 #
 # Write a test that returns quietly if `run` does truncated BPTT, and raises if it has one of these faults:
 #
@@ -433,7 +440,8 @@ def test_truncation(run: Callable[[Tensor], Tensor], inputs: Tensor) -> None:
 # You train a language model on a long book, in chunks of 50 words, and detach the state between chunks. A colleague objects: "Then it can
 # never use anything from more than 50 words ago. Take out the `detach()` and pass `retain_graph=True`."
 #
-# What is wrong with the objection, and what is right about it? What would the proposed change do? Four sentences will do.
+# What is wrong with the objection, and what is right about it? What would the proposed change do? Four sentences are
+# enough.
 
 # %% [markdown] written="fifty_words" points=2
 # The detached state keeps its values, so words from any distance can still affect a prediction. What stops at the chunk's border is the
@@ -447,8 +455,9 @@ def test_truncation(run: Callable[[Tensor], Tensor], inputs: Tensor) -> None:
 # %% [markdown]
 # ## Payoff
 #
-# The reported loop cannot get past chunk 2, so your `train_on_stream` races the cure that raises no error and forgets. Until you have mended
-# exercise 1, yours stops with the error. Afterwards, watch it pass 3/8 = 0.375.
+# The reported loop cannot get past chunk 2, so your `train_on_stream` trains beside the `state = None` version, which
+# raises no error and forgets. Until you have fixed exercise 1, yours stops with the error. Afterwards, watch it fall
+# below 3/8 = 0.375.
 
 
 # %% tags=["payoff"]
@@ -470,8 +479,9 @@ race({"state = None": forgetful, "your train_on_stream": yours}, steps=60, span=
 # %% [markdown]
 # ## Take away
 #
-# - **"A second time" means that two losses share a piece of graph.** Look for a tensor with a `grad_fn` that outlives an iteration: a hidden
-#   state, a running total, something computed above the loop.
+# - **"A second time" means that two backward passes share a piece of graph.** If each has its own loss, look for a
+#   tensor with a `grad_fn` that is kept from one iteration to the next: a hidden state, a running total, something
+#   computed above the loop.
 # - **Then ask whether this loss should train what made it.** If not, detach it. If so, compute it again.
 # - **`retain_graph=True` is for two backward passes with no update between them.** It does not separate iterations.
 # - **Detaching keeps the memory and shortens the gradient.** Resetting loses both, which is right only where a new sequence begins.

@@ -1,14 +1,14 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: Gradients that pile up
+#     title: Gradients that are never cleared
 #     symptom: "`zero_grad()` is in only one branch, and every step applies all the earlier gradients again"
 #     minutes: 45
 #     teaches: [zero-grad-missing, zero-grad-misplaced, nothing-clipped, no-step, accumulation-scale]
 #     routes: [general]
 #     signs:
 #       - the gradient norm grows at every step
-#       - the loss falls, then swings up and down
+#       - the loss falls, then goes up and down
 #       - gradient accumulation does not match one large batch
 #       - "`clip_grad_norm_` returns 0 or has no effect"
 #     errors:
@@ -17,12 +17,12 @@
 # ---
 
 # %% [markdown]
-# # 10 · Gradients that pile up
+# # 10 · Gradients that are never cleared
 #
 # A research group publishes the code of a model for navigation. Someone reads its training loop, which has one branch for
 # full precision and one for mixed precision, and files a short report: **only the first branch calls `zero_grad()`.**
 #
-# The report shows no error and no bad curve. The bug was found by reading. So there are two questions here: what does a
+# The report shows no error and no bad curve. It points only at the code. So there are two questions here: what does a
 # missing `zero_grad()` do, and how could nobody have noticed?
 #
 # *Retold from [issue 16 of facebookresearch/nwm](https://github.com/facebookresearch/nwm/issues/16), and the code that it points to.*
@@ -87,8 +87,9 @@ def reported_step(model: nn.Module, optimizer: Optimizer, batch: Batch, mixed: b
 
 
 # %% [markdown]
-# In real training the batch and the weights keep changing, so a wrong gradient looks like any other. Hold both still: repeat
-# **one batch, with a learning rate of zero**. A hook prints the norm of the gradient each time the optimizer is about to use it.
+# In real training the batch and the weights keep changing, so a wrong gradient looks like any other. Keep both fixed:
+# repeat **one batch, with a learning rate of zero**. A hook prints the norm of the gradient each time the optimizer is
+# about to use it.
 #
 # **Predict before you run it.** With mixed precision on, will the loss change from step to step? Will the gradient?
 
@@ -189,8 +190,8 @@ explore(
 )
 
 # %% [markdown]
-# A missing line has no line number. **Which line of `reported_step` does the damage in its absence?** Pick one, then ask `diagnose`.
-# It needs to see more than one step, because the first is right.
+# A missing line has no line number. **With `zero_grad()` missing, which line of `reported_step` does the damage?** Pick
+# one, then ask `diagnose`. It needs to see more than one step, because the first is right.
 
 # %% tags=["teaching"]
 with diagnose():
@@ -202,12 +203,13 @@ with diagnose():
 # %% [markdown]
 # ## Why: `.grad` is a running total
 #
-# `backward()` **adds** to `.grad`. `step()` **reads** it, and leaves it there. `zero_grad()` **clears** it, by default to `None`.
-# Leave out the last, and plain SGD with the learning rate $\eta$ applies every gradient $g$ that it has ever seen:
+# `backward()` **adds** to `.grad`. `step()` **reads** it, and does not clear it. `zero_grad()` **clears** it, by
+# default to `None`. Leave out the last, and plain SGD with the learning rate $\eta$ applies every gradient $g$ that it
+# has ever seen:
 #
 # $$w_{t+1} = w_t - \eta\,(g_1 + g_2 + \dots + g_t).$$
 #
-# Watch that happen to one weight in a bowl, $L = w^2/2$, where the gradient is simply $w$.
+# Watch that happen to one weight with the loss $L = w^2/2$, where the gradient is simply $w$.
 
 
 # %% tags=["teaching"]
@@ -246,11 +248,12 @@ for plot in (pile, bowl):
 plt.show()
 
 # %% [markdown]
-# By step 5 the weight has passed the bottom, and its own gradient says to turn back. The four left-over gradients outvote it until
-# step 9, when it is as far up the other side as where it began.
+# By step 5 the weight has passed the minimum, and its own gradient points back. But the sum of the old gradients is
+# larger, until step 9. By then the weight is as far from the minimum, on the other side, as when it began.
 #
-# The black dots are no coincidence. Momentum keeps a total too, $v_t = \mu v_{t-1} + g_t$, and usually lets it fade with $\mu = 0.9$.
-# **Plain SGD without `zero_grad()` is SGD with momentum 1**: a ball with no friction. Here it neither explodes nor settles.
+# The black dots lie on that curve for a reason. Momentum keeps a total too, $v_t = \mu v_{t-1} + g_t$, and usually
+# makes it shrink with $\mu = 0.9$. **Plain SGD without `zero_grad()` is SGD with momentum 1**: old gradients never
+# shrink. Here the weight goes back and forth for ever, and neither diverges nor converges.
 #
 # ## How could nobody have noticed?
 #
@@ -290,15 +293,17 @@ for name, options in {
     print(f"{name:32}{final_loss(SGD, **options):9.3f}{final_loss(Adam, **options):9.3f}")
 
 # %% [markdown]
-# Left alone, the pile does harm, and Adam is no protection. But anything that shrinks `.grad` in place acts as friction.
+# The sum of old gradients does harm, also with Adam. But anything that shrinks `.grad` in place makes the old gradients
+# count less.
 #
-# - **Clipping** shrinks the pile whenever it is over the limit. With SGD the bug now *beats* the correct loop, because this problem
-#   likes momentum. If a repair ever makes your training slower, ask for `momentum=0.9` by name.
+# - **Clipping** shrinks the sum whenever it is over the limit. With SGD the bug now *beats* the correct loop, because
+#   momentum helps on this problem. If this repair makes your training slower, try `momentum=0.9` in the optimizer.
 # - **The scaler** starts at 65,536. At each step it divides all of `.grad` by that, and what was left over has been divided once already.
 #   So the last gradient counts 1/65,536 as much as the new one, and the run is hard to tell from the correct one.
 #
-# The reported branch had a scaler, so its missing line may have cost very little. We have not run that model, and the report measures
-# nothing. But bfloat16 has nearly the range of float32 and seldom needs a scaler. Anyone who removed it would have got the whole pile.
+# The reported branch had a scaler, so its missing line may have cost very little. We have not run that model, and the
+# report measures nothing. But bfloat16 has nearly the range of float32 and seldom needs a scaler. Anyone who removed it
+# would have got the whole sum of old gradients.
 #
 # ## Four calls, and their order
 #
@@ -341,13 +346,15 @@ for order in [
     print(f"{order:28}{moves!s:19}{', '.join(problem.kind for problem in report.problems) or 'no problem'}")
 
 # %% [markdown]
-# None of them raises. The third even makes the right moves, because clipping hides the pile while all the gradients point one way.
+# None of them raises. The third even makes the right moves, because clipping hides the old gradients while all the
+# gradients point one way.
 #
 # ### Clipping that is given nothing
 #
-# The order can be right and the clipping still do nothing. A [pull request to PixArt-alpha](https://github.com/PixArt-alpha/PixArt-alpha/pull/160)
-# points out that a script there picks its parameters with `filter(...)`. That gives an iterator, which can be read only once, so the
-# clipping always finds it empty. `model.parameters()` is good for one reading too, and an optimizer's constructor uses that up.
+# The order can be right and the clipping still do nothing. A
+# [pull request to PixArt-alpha](https://github.com/PixArt-alpha/PixArt-alpha/pull/160) points out that a script there
+# picks its parameters with `filter(...)`. That gives an iterator, which can be read only once, so the clipping always
+# finds it empty. `model.parameters()` can also be read only once, and an optimizer's constructor reads it.
 
 # %% tags=["teaching"]
 torch.manual_seed(0)
@@ -363,19 +370,20 @@ for parameters in (model.parameters(), filter(lambda p: p.requires_grad, model.p
     print(caught[0].message if caught else "(no warning)")
 
 # %% [markdown]
-# Torch warns of an empty generator, but not of an empty `filter`. What gives both away is the value returned, the norm *before*
-# clipping. Log it. A steady 0 means that there was nothing to clip, and a steady climb may be a pile.
+# Torch warns of an empty generator, but not of an empty `filter`. What shows both is the value returned, the norm
+# *before* clipping. Log it. If it is always 0, there was nothing to clip: no parameters, no gradients, or only zeros.
+# If it keeps growing, old gradients may not have been cleared.
 #
-# ### Piling up on purpose
+# ### Accumulating gradients on purpose
 #
 # Adding is useful when a batch does not fit in memory. Send it through in pieces, call `backward()` on each, which frees that piece's
 # saved activations, and step once. If piece $k$ has $n_k$ of the $N$ rows and the mean loss $L_k$, the mean loss of the batch is
 #
 # $$L = \sum_k \frac{n_k}{N}\,L_k .$$
 #
-# The usual advice is to divide each loss by the number of pieces. That is the same thing only if the pieces are equal. Split 32 rows
-# into 30 and 2, and each of the two counts 15 times as much as any other row. (Nor does any weighting make a layer such as
-# `BatchNorm` see the whole batch.)
+# The usual advice is to divide each loss by the number of pieces. That gives every row the same weight only if the
+# pieces are equal. Split 32 rows into 30 and 2, and each of the two counts 15 times as much as any other row. (And with
+# any weighting, a layer such as `BatchNorm` does not see the whole batch.)
 #
 # ## Repair
 #
@@ -446,10 +454,10 @@ def big_step(model: nn.Module, optimizer: Optimizer, pieces: list[Batch]) -> Non
 
 
 # %% [markdown]
-# ### Exercise 3 · One wild reading
+# ### Exercise 3 · One extreme reading
 #
-# `calibrate` tunes the part of a sensor's model that is not frozen. Now and then a batch holds an absurd reading, so the author
-# added clipping. One such batch still wrecks the model.
+# `calibrate` tunes the part of a sensor's model that is not frozen. Sometimes a batch holds a huge, wrong reading, so
+# the author added clipping. One such batch still ruins the model.
 #
 # Make each batch give one SGD step, at the learning rate 0.1, with that batch's gradient clipped to a total norm of at most 1.
 # Frozen parameters must stay as they are. There is more than one fault.
@@ -517,20 +525,23 @@ def test_step(step: Callable[[bool], None], weight: Tensor) -> None:
 # the loss curve looks like.
 
 # %% [markdown] written="the_review" points=2
-# `backward()` adds to `.grad`, so each step applied the new gradient plus what was left of all the earlier ones. That is momentum, with
-# clipping as its only friction, and momentum often speeds SGD up. It is better to clear, and to set `momentum` in the optimizer.
+# `backward()` adds to `.grad`, so each step applied the new gradient plus what was left of all the earlier ones. That
+# is momentum, in which only the clipping shrinks old gradients, and momentum often speeds SGD up. It is better to
+# clear, and to set `momentum` in the optimizer.
 #
 # I would set the learning rate to zero, turn the clipping off, repeat one batch, and look at the gradient before each step. It should stay
 # the same. Here it will grow to two and three times its size.
 #
-# **Rubric.** 1 point: says that old gradients are applied again, and likens that to momentum or to a larger step. 1 point: compares the
-# gradient or the move with a known value over at least two steps, in a way that clipping cannot hide (a look at the loss is not enough).
+# **Rubric.** 1 point: says that old gradients are applied again, and compares that to momentum or to a larger step. 1
+# point: compares the gradient or the move with a known value over at least two steps, in a way that clipping cannot
+# hide (a look at the loss is not enough).
 
 # %% [markdown]
 # ## Payoff
 #
-# Your `train_step` and the reported one train the same navigator on the same batches, both in mixed precision. On the right is what Adam is
-# handed. The pile grows until it meets the clipping limit. Until you edit exercise 1, the two runs are the same.
+# Your `train_step` and the reported one train the same navigator on the same batches, both in mixed precision. On the
+# right is what Adam is given. The uncleared gradient grows until it meets the clipping limit. Until you edit exercise
+# 1, the two runs are the same.
 
 # %% tags=["payoff"]
 race({"as reported": train, "your train_step": lambda device: train_with(train_step, device)}, steps=200)
@@ -538,9 +549,10 @@ race({"as reported": train, "your train_step": lambda device: train_with(train_s
 # %% [markdown]
 # ## Take away
 #
-# - **Follow `.grad` round the loop, on every branch:** clear, backward (once or several times), clip, step. With a scaler, call
-#   `unscale_` before you clip.
-# - **The first step of a pile is right, and the loss may fall.** Test several steps, on a gradient that you know.
+# - **Follow `.grad` through the loop, on every branch:** clear, backward (once or several times), clip, step. With a
+#   scaler, call `unscale_` before you clip.
+# - **Without `zero_grad()`, the first step is still right, and the loss may fall.** Test several steps, on a gradient
+#   that you know.
 # - **When you accumulate, weight each piece by its share** of whatever the loss averages over: rows here, tokens in a language model.
 # - **Keep parameters in a list, and log what `clip_grad_norm_` returns.**
 #

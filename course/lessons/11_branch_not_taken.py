@@ -2,7 +2,7 @@
 # jupyter:
 #   gradclinic:
 #     title: NaN from the branch not taken
-#     symptom: "`torch.where` keeps a NaN out of the loss, and the gradient is NaN all the same"
+#     symptom: "`torch.where` keeps a NaN out of the loss, and the gradient is still NaN"
 #     minutes: 40
 #     teaches: [non-finite]
 #     routes: [general]
@@ -14,7 +14,7 @@
 #     errors:
 #       - returned nan values in its 0th output
 #       - We do not support batching operators that can support dynamic shape
-#     in_class: Have the room work the ray at x = 1.5 backward by hand, one operation at a time, before you show the picture of the three rays.
+#     in_class: Have the class work the ray at x = 1.5 backward by hand, one operation at a time, before you show the picture of the three rays.
 # ---
 
 # %% [markdown]
@@ -49,7 +49,7 @@ from gradclinic import Fix, NonFix, check, diagnose, explore, hint, race, soluti
 torch.set_num_threads(1)  # the tensors here are too small to gain from more
 
 # %% [markdown]
-# ## Weigh a galaxy
+# ## Find a galaxy's mass
 #
 # Our galaxy is a uniform ball. A ray of light passes at some distance from its centre; call that distance $x$ when it is measured in radii of the ball. The ray
 # is bent by the share of the mass that, seen along the ray, lies closer to the centre than it does:
@@ -57,7 +57,8 @@ torch.set_num_threads(1)  # the tensors here are too small to gain from more
 # $$\text{share}(x) = \begin{cases} 1 - \sqrt{(1 - x^2)^3} & x < 1 \quad \text{(through the ball)} \\ 1 & x \ge 1 \quad \text{(past it)} \end{cases}
 # \qquad\qquad \text{bend} = \frac{\text{mass} \cdot \text{share}}{\text{distance}}$$
 #
-# The two pieces meet at $x = 1$, the *seam*, with the same value and the same slope. So the true gradient exists for every ray.
+# We call a point where two branches meet a *seam*. Ours is at $x = 1$, where both have the same value and the same
+# derivative. So the true gradient exists for every ray.
 #
 # We have the bends of twelve rays around a galaxy of mass 3 and radius 2. Gradient descent is to recover those two numbers, from a guess of 1 and 1.
 
@@ -103,7 +104,7 @@ def first_step(device: torch.device) -> None:
 first_step(torch.device("cpu"))
 
 # %% [markdown]
-# A finite loss, one good gradient, and one NaN. That step has made the radius NaN, for good.
+# A finite loss, one good gradient, and one NaN. That step has made the radius NaN, and it will stay NaN.
 #
 # **What will the loss be from now on?** Write down your guess, then run the cell.
 
@@ -119,8 +120,8 @@ for step, loss in zip(range(1, 121), fit(galaxy, reported_share, torch.device("c
 #
 # ## Explore
 #
-# Here are seven things that one might try. Two give the radius its true gradient. One gives it a finite gradient that is wrong.
-# The two that use `abs` and `clamp` come within one ray of working: can you tell which ray?
+# Here are seven things that one might try. Two give the radius its true gradient. One gives it a finite gradient that
+# is wrong. The two that use `abs` and `clamp` work for every ray except one: can you tell which ray?
 
 
 # %% tags=["teaching"]
@@ -187,7 +188,8 @@ explore(
 )
 
 # %% [markdown]
-# The graph is whole, so this is no gradient cut. **Which line of `reported_share` is the source of the NaN?** Choose before you run `diagnose`.
+# Backward reaches both parameters, so there is no gradient cut. **Which line of `reported_share` is the source of the
+# NaN?** Choose before you run `diagnose`.
 
 # %% tags=["teaching"]
 with diagnose():
@@ -198,8 +200,8 @@ with diagnose():
 #
 # `torch.where` is a function, and not an `if`. Python computes both of its branches, for every ray, before `where` is called. Autograd records both.
 #
-# Going backward, `where` hands the gradient to the chosen branch and a **zero** to the other. But a zero does not mean "skip this". It is a number, and the
-# next operation applies the chain rule to it. For $y = \sqrt{c}$, that is
+# Going backward, `where` gives the gradient to the chosen branch and a **zero** to the other. But a zero does not mean
+# "skip this". It is a number, and the next operation applies the chain rule to it. For $y = \sqrt{c}$, that is
 #
 # $$\frac{\partial L}{\partial c} = \frac{\partial L}{\partial y} \cdot \frac{1}{2y}.$$
 #
@@ -237,22 +239,23 @@ for ray, (plot, title) in enumerate(zip(plots, ["through the ball", "on the seam
 plt.show()
 
 # %% [markdown]
-# In the right-hand panel, `where` does its job twice. It keeps the NaN out of `share`, and it sends back a clean 0. The damage is done one step higher, in `sqrt`.
-# All rays share one radius, so their gradients are summed, and one NaN spoils the sum.
+# In the right-hand panel, `where` is right in both directions. It keeps the NaN out of `share`, and it sends back a
+# clean 0. The damage is done one step higher, in `sqrt`. All rays share one radius, so their gradients are summed, and
+# one NaN makes the sum NaN.
 #
-# The middle panel has **no NaN and no infinity among its values**. The root of 0 is 0; it is the slope that is infinite. Searching the forward pass
-# with `isnan` would never find this one.
+# The middle panel has **no NaN and no infinity among its values**. The root of 0 is 0; it is the derivative that is
+# infinite. Searching the forward pass with `isnan` would never find this one.
 #
-# The pull request explains the fault by saying that `where` multiplies each branch by its mask. That predicts the NaN, but it is not quite what happens.
-# A real multiplication would spoil the value too. For the same three rays:
+# The pull request explains the fault by saying that `where` multiplies each branch by its mask. That predicts the NaN,
+# but it is not quite what happens. A real multiplication would make the value NaN too. For the same three rays:
 
 # %% tags=["teaching"]
 print("selected:  ", torch.where(x < 1, 1 - missed, 1.0).detach())
 print("multiplied:", ((x < 1) * (1 - missed) + (x >= 1) * 1.0).detach())
 
 # %% [markdown]
-# Nor does every NaN in an unused branch reach the gradient. What counts is the branch's *slope*, and a bad value is a poor guide to it.
-# Here each branch is masked out, so each gradient should be 0.
+# Also, not every NaN in an unused branch reaches the gradient. What counts is the branch's *derivative*, and a bad
+# value does not tell you whether that is bad too. Here each branch is masked out, so each gradient should be 0.
 
 # %% tags=["teaching"]
 print(f"{'unused branch':16}{'its value':>10}{'gradient':>10}")
@@ -267,17 +270,21 @@ for function, at in [("sqrt", -1), ("sqrt", 0), ("log", -1), ("log", 0), ("acos"
 #
 # ## Guard the input
 #
-# A mask on the result comes too late. Put the same mask on the branch's **input** too, with a stand-in at which the branch is well behaved:
+# A mask on the result comes too late. Put the same mask on the branch's **input** too, with a substitute value at which
+# the branch and its derivative are finite:
 #
 # ```python
 # safe = torch.where(chosen, x, stand_in)
 # y = torch.where(chosen, risky(safe), other)
 # ```
 #
-# The outer `where` makes the value right, and the inner one makes the gradient right. Only the operations that come after the inner one are protected.
+# The outer `where` makes the value right, and the inner one makes the gradient right. Only the operations that come
+# after the inner one are protected, and if `other` is risky too, it needs its own inner `where`.
 #
-# The other repair is to compute the branch on `x[chosen]` alone. It has a price: the shape of that tensor depends on the data, which `torch.vmap` cannot batch.
-# The pull request faced a choice of this kind, and left the library with two versions of each affected function, one for batching and one for derivatives. With a second `where`, you have both:
+# The other repair is to compute the branch on `x[chosen]` alone. It has a disadvantage: the shape of that tensor
+# depends on the data, which `torch.vmap` cannot batch. The pull request faced a choice of this kind, and left the
+# library with two versions of each affected function, one for batching and one for derivatives. With a second `where`,
+# you have both:
 
 
 # %% tags=["teaching"]
@@ -299,8 +306,9 @@ for function in (indexed, guarded):
 # %% [markdown]
 # ## Ask torch where it started
 #
-# In anomaly mode, backward stops at the first operation that returns a NaN. Torch also warns, with a traceback of the forward call that recorded that operation;
-# we print only its last line. The mode is slow, so use it for the hunt alone.
+# In anomaly mode, backward stops at the first operation that returns a NaN. (An infinity does not stop it.) Torch also
+# warns, with a traceback of the forward call that recorded that operation; we print only its last line. The mode is
+# slow, so use it only for debugging.
 
 # %% tags=["teaching"]
 with warnings.catch_warnings(record=True, action="always") as caught, torch.autograd.set_detect_anomaly(True):
@@ -337,13 +345,15 @@ def enclosed_share(x: Tensor) -> Tensor:
 # %% [markdown]
 # ### Exercise 2 · Illegal moves
 #
-# Back on Earth, an agent plays a board game. Its `logits` have the shape `(positions, moves)`, and the boolean `legal`, of the same shape, says which moves the
-# rules allow. To keep the agent curious, training rewards the entropy $-\sum p \log p$ of its choice among the legal moves, averaged over the positions.
+# An agent plays a board game. Its `logits` have the shape `(positions, moves)`, and the boolean `legal`, of the same
+# shape, says which moves the rules allow. To keep the agent exploring, training rewards the entropy $-\sum p \log p$ of
+# its choice among the legal moves, averaged over the positions.
 #
 # An illegal move has $p = 0$ and $\log p = -\infty$. The author saw that their product is NaN, and masked it. Now the entropy is right, and its gradient is NaN.
 #
-# Keep the value and mend the gradient. Illegal moves must get a gradient of zero. Every position has at least one legal move, and some have only one. The logits
-# lie between −200 and 200, so a legal move's probability can round to 0 as well.
+# Keep the value and fix the gradient. Illegal moves must get a gradient of zero. Every position has at least one legal
+# move, and some have only one. The logits lie between −200 and 200, so a legal move's probability can round to 0 as
+# well.
 
 
 # %% starter="masked_entropy"
@@ -405,7 +415,8 @@ def test_branches(f: Callable[[Tensor], Tensor], seams: list[float]) -> None:
 # %% [markdown]
 # ## Payoff
 #
-# Weigh the galaxy again, with your `enclosed_share`. Both curves will settle, and only one can be at the truth. Until you mend exercise 1, they coincide.
+# Estimate the galaxy's mass again, with your `enclosed_share`. Both curves will settle, and only one can be at the
+# truth. Until you fix exercise 1, they are the same.
 
 # %% tags=["payoff"]
 race({"as reported": train, "your enclosed_share": lambda device: train_with(enclosed_share, device)}, steps=150)
@@ -413,11 +424,12 @@ race({"as reported": train, "your enclosed_share": lambda device: train_with(enc
 # %% [markdown]
 # ## Take away
 #
-# - **Backward goes through both branches of a `where`.** The unused one gets a zero, and zero times an infinite or NaN slope is NaN. So it is with any mask on a result,
-#   such as `masked_fill` or `nan_to_num`.
+# - **Backward goes through both branches of a `where`.** The unused one gets a zero, and zero times an infinite or NaN
+#   derivative is NaN. The same holds for other masks on a result, such as `masked_fill` or `nan_to_num`.
 # - **Guard the input,** ahead of the first operation that can go wrong.
 # - **Test on each side of a seam, exactly on it, and far from it.** Random inputs almost never hit a seam. Padding, round first guesses and equal points do.
-# - **Watch the gradients, not only the loss.** `clip_grad_norm_(..., error_if_nonfinite=True)` raises before the step can spoil the weights.
+# - **Watch the gradients, not only the loss.** `clip_grad_norm_(..., error_if_nonfinite=True)` raises before the step
+#   can put NaN into the weights.
 #
 # PyTorch's docs: [torch.where](https://docs.pytorch.org/docs/stable/generated/torch.where.html),
 # [Autograd mechanics](https://docs.pytorch.org/docs/stable/notes/autograd.html) and

@@ -2,19 +2,19 @@
 # jupyter:
 #   gradclinic:
 #     title: The critic that learns only the mean
-#     symptom: The loss falls and levels off, and every input gets the same prediction
+#     symptom: The loss falls and then stays constant, and every input gets the same prediction
 #     minutes: 35
 #     teaches: [loss-broadcast]
 #     routes: [general]
 #     signs:
 #       - The model predicts the same value for every input
-#       - The MSE loss stalls at the variance of the targets
+#       - The MSE loss stops falling at the variance of the targets
 #       - A critic's explained variance stays near zero
 #       - Training works with a batch size of 1, and not with more
 #     errors:
 #       - that is different to the input size
 #       - This will likely lead to incorrect results due to broadcasting
-#     in_class: Have everyone work out the loss of the three perfect predictions on paper, and collect the answers before anyone runs the cell.
+#     in_class: Have everyone compute the loss of the three perfect predictions on paper, and collect the answers before anyone runs the cell.
 # ---
 
 # %% [markdown]
@@ -34,7 +34,7 @@
 # After this lesson you can
 #
 # - tell from two shapes what a loss will compare with what,
-# - recognise the fault from the height at which the loss stalls,
+# - recognise the fault from the value at which the loss stops falling,
 # - find it where torch gives no warning, and write a test that cannot miss it.
 
 # %%
@@ -54,8 +54,9 @@ torch.set_num_threads(1)  # the tensors here are too small to gain from more
 # %% [markdown]
 # ## Reproduce it
 #
-# A *critic* looks at a state and predicts its *return*: the total of what is still to come. Ours is a caddie. It sees how far a golf ball
-# lies from the hole, and predicts how many more strokes the player will need. The player has good and bad days, so no critic can be exact.
+# A *critic* looks at a state and predicts its *return*: the total of what is still to come. Ours is a caddie, a golf
+# player's adviser. It sees how far a golf ball lies from the hole, and predicts how many more strokes the player will
+# need. The player has good and bad days, so no critic can be exact.
 #
 # We score it by *explained variance*, $1 - \mathrm{Var}(\text{error}) / \mathrm{Var}(\text{return})$. That is 1 for a perfect critic, and 0
 # for one that always says the same thing.
@@ -104,15 +105,15 @@ for metres in (5, 50, 150, 400):
     print(f"and the player averages {play(distances).mean():.1f}")
 
 # %% [markdown]
-# The loss fell, and the caddie has one piece of advice for the whole course.
+# The loss fell, and the caddie predicts almost the same number at every distance.
 #
 # **Predict before you go on.** Suppose that the critic were perfect. For three balls it outputs `[[2.], [4.], [6.]]`, and the returns are
 # `[2., 4., 6.]`. What is `reported_loss`? And what is it for a lazy critic that outputs `[[4.], [4.], [4.]]`? Write down two numbers.
 #
 # ## Explore
 #
-# Nothing is `None` in this lesson, and the bars will look healthy whatever you do. Read the printed table instead. It follows three balls
-# through an untrained critic, and shows the gradient that the loss sends back to each prediction.
+# Nothing is `None` in this lesson, and the bars will look normal whatever you do. Read the printed table instead. It
+# follows three balls through an untrained critic, and shows the gradient that the loss sends back to each prediction.
 
 
 # %% tags=["teaching"]
@@ -138,7 +139,7 @@ def train(device: torch.device) -> Iterator[dict[str, float]]:
 # %% [markdown]
 # The first prediction is much too high and the last much too low, so their gradients should be large, and of opposite signs.
 #
-# 1. Four switches get rid of the warning. How many of those change the gradients?
+# 1. Four switches remove the warning. How many of those change the gradients?
 # 2. Train with one that does and one that does not. Compare the explained variance.
 
 # %% tags=["panel"]
@@ -203,7 +204,8 @@ with diagnose():
 # difference    (N, N)      every value minus every return
 # ```
 #
-# Then the mean turns the table into one respectable number. Here are the two numbers that you predicted, and the warning that we hid.
+# Then the mean turns the table into one number that looks normal. Here are the two numbers that you predicted, and the
+# warning that we hid.
 
 # %% tags=["teaching"]
 returns = torch.tensor([2.0, 4.0, 6.0])
@@ -213,7 +215,8 @@ with warnings.catch_warnings(record=True, action="always") as caught:
 print(f"\n{caught[0].message}")
 
 # %% [markdown]
-# The lazy critic wins. To see why, draw the table of squared errors, for five balls. You meant to average only the outlined cells.
+# The lazy critic has the lower loss. To see why, draw the table of squared errors, for five balls. You meant to average
+# only the outlined cells.
 
 # %% tags=["teaching"]
 returns = torch.tensor([2.0, 3.0, 4.0, 5.0, 6.0])
@@ -239,14 +242,16 @@ plt.show()
 # So the gradient for $v_i$ is $\frac{2}{N}(v_i - \bar G)$, where you wanted $\frac{2}{N}(v_i - G_i)$. Autograd is right and the optimizer
 # succeeds, at a task that you did not mean to set. `gradcheck` would pass.
 #
-# The last term is out of the critic's reach, and that gives the fault a fingerprint: **the loss stalls at the variance of the targets.**
+# The critic cannot change the last term, and that gives the fault a typical sign: **with large batches, the mean
+# squared error stops falling at the variance of the targets.**
 
 # %% tags=["teaching"]
 print(f"our loss stalled at      {sum(losses[-100:]) / 100:.2f}")
 print(f"variance of the returns  {play(4 * torch.rand(100_000)).var():.2f}")
 
 # %% [markdown]
-# Any model that ignores its input stalls there, so this is a clue and no proof. But it takes one line to check.
+# That is also the best that any model can do if it ignores its input, so this is a clue and not a proof. But it takes
+# one line to check.
 #
 # ### Only the mean? Not with small batches
 #
@@ -268,7 +273,7 @@ for size in (1, 2, 4, 32):
 #
 # ### Do not count on the warning
 #
-# Each function has its own policy. This is what your version of torch does with a column and a row:
+# Functions differ in this. This is what your version of torch does with a column and a row:
 
 # %% tags=["teaching"]
 column, row = torch.rand(4, 1), torch.rand(4)
@@ -289,8 +294,9 @@ for name, loss_of in {
             print(f"{name:33}raises")
 
 # %% [markdown]
-# Arithmetic cannot warn, because a table of all pairs is often just what you want. The product is the one to watch in reinforcement
-# learning. The mean of a table of products is the product of the two means. If you have centred the advantages, one of those means is zero:
+# Arithmetic does not warn, because a table of all pairs is often just what you want. In reinforcement learning, be most
+# careful with products. The mean of a table of products is the product of the two means. If you have centred the
+# advantages, one of those means is zero:
 
 # %% tags=["teaching"]
 log_probs = torch.tensor([-0.5, -1.0, -2.0], requires_grad=True)
@@ -321,14 +327,16 @@ def critic_loss(values: Tensor, returns: Tensor) -> Tensor:
 
 
 # %% [markdown]
-# ### Exercise 2 · The warning has been dealt with
+# ### Exercise 2 · No warning, and still wrong
 #
-# This Q-learning loss once drew the warning, and its author added an `unsqueeze`. Now it runs quietly, and it learns. But the `weights`,
-# which should make some transitions count for more than others, can be shuffled without changing anything. It is meant to compute
+# This Q-learning loss once caused the warning, and its author added an `unsqueeze`. Now it runs quietly, and it learns.
+# But the `weights`, which should make some transitions count for more than others, can be shuffled without changing
+# anything. It is meant to compute
 #
 # $$\frac{1}{N} \sum_i w_i \, \bigl(Q_{i, a_i} - y_i\bigr)^2, \qquad y_i = r_i + 0.9 \max_a Q^{\text{next}}_{i, a}.$$
 #
-# `q` and `next_q` have the shape `(N, actions)`. The other three have the shape `(N,)`. Mend it, and keep gradient out of `next_q`.
+# `q` and `next_q` have the shape `(N, actions)`. The other three have the shape `(N,)`. Fix it, and keep gradient out
+# of `next_q`.
 
 
 # %% starter="replay_loss"
@@ -372,28 +380,31 @@ def test_pairing(loss_of: Callable[[Tensor, Tensor], Tensor]) -> None:
 # %% [markdown]
 # ### In your own words
 #
-# A colleague's model predicts house prices, in units in which their standard deviation is 3. With batches of 256 the mean squared error
-# sinks to about 9 and stays there. With batches of one it gets down to 2. There are no warnings. "Large batches generalise badly," they say.
+# A colleague's model predicts house prices, in units in which their standard deviation is 3. With batches of 256 the
+# mean squared error falls to about 9 and stays there. With batches of one it gets down to 2. There are no warnings.
+# "Large batches generalise badly," they say.
 #
-# Give another explanation that accounts for the 9, the 2 and the silence. What one thing would you print to settle it?
+# Give another explanation that accounts for the 9, the 2 and the silence. What one thing would you print to find out?
 
 # %% [markdown] written="house_prices" points=2
 # A column of predictions meets a row of prices, so each prediction is compared with every price in the batch. The best answer is then close
 # to the mean price, and its loss is the variance, 3² = 9. A batch of one has no other prices, so there the loss is the intended one. The
 # loss is probably written by hand, and subtraction does not warn.
 #
-# I would print the shape of `predictions - prices`. If it is `(256, 256)`, that settles it.
+# I would print the shape of `predictions - prices`. If it is `(256, 256)`, this is the cause.
 #
-# **Rubric.** 1 point: all pairs are compared, so the model predicts the mean and the loss is the variance, 9. 1 point: a batch of one has no
-# wrong pairs, plain arithmetic gives no warning, and the proposed print shows a shape from before the mean (the shape of the loss will not do).
+# **Rubric.** 1 point: all pairs are compared, so the model predicts the mean and the loss is the variance, 9. 1 point:
+# a batch of one has no wrong pairs, plain arithmetic gives no warning, and the proposed print shows a shape from before
+# the mean (the shape of the loss is not enough).
 
 # %% [markdown]
 # ## Payoff
 #
-# Two caddies start from the same weights and watch the same shots. One learns from your `critic_loss`. Its loss should go through the floor
-# at which the other stalls. It will not reach zero: what is left is mostly the player's luck.
+# Two caddies start from the same weights and watch the same shots. One learns from your `critic_loss`. Its loss should
+# fall below the value at which the other stops. It will not reach zero: what is left is mostly the player's luck.
 #
-# Watch the reported critic on the right. Its first updates may happen to tilt it the right way, and then the loss trains that out of it.
+# Watch the reported critic on the right. Its first updates may by chance make it predict more strokes for longer
+# distances, and then the loss removes that again.
 
 # %% tags=["payoff"]
 race(
@@ -405,11 +416,13 @@ race(
 # %% [markdown]
 # ## Take away
 #
-# - **`(N, 1)` with `(N,)` makes `(N, N)`,** and `mean()` hides it. Columns come from `nn.Linear(..., 1)`, `gather` and `keepdim=True`.
+# - **`(N, 1)` with `(N,)` makes `(N, N)`,** and `mean()` hides it. Columns often come from `nn.Linear(..., 1)`,
+#   `gather` and `keepdim=True`.
 # - **Pick one shape for everything that has one number per example,** and convert where the column is made. Name the dimension: `squeeze(-1)`.
 # - **Assert that the shapes are equal** before a loss, or a product with weights. To make torch's warning stop the program, call
 #   `warnings.filterwarnings("error", "Using a target size")`. That does nothing for your own arithmetic.
-# - **Compare a stalled loss with the variance of the targets.** If they are equal, the model is doing no better than a constant.
+# - **If a mean squared error stops falling, compare it with the variance of the targets.** If they are equal, the model
+#   is doing no better than a constant.
 #
 # PyTorch's docs: [broadcasting](https://docs.pytorch.org/docs/stable/notes/broadcasting.html),
 # [MSELoss](https://docs.pytorch.org/docs/stable/generated/torch.nn.MSELoss.html) and

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: The target that gave way
+#     title: Lower loss, wrong values
 #     symptom: "Q-learning reaches a lower loss without `detach()`, and learns the wrong values"
 #     minutes: 40
 #     teaches: [attached-target]
@@ -12,11 +12,11 @@
 #       - PPO's ratio is 1 and the gradient is zero
 #       - Do I need to detach the target?
 #     errors: []
-#     in_class: Have the class work out the true values on the board first, then show only the two losses and ask which program they would ship.
+#     in_class: Have the class compute the true values on the board first, then show only the two losses and ask which program they would choose.
 # ---
 
 # %% [markdown]
-# # 13 · The target that gave way
+# # 13 · Lower loss, wrong values
 #
 # A reader of a reinforcement learning textbook steps through its Double DQN code, and notices two things. The target of the loss is
 # never detached. And the *target network*, which should lag behind the network in training, always gives the same outputs: the two are
@@ -50,8 +50,8 @@ torch.set_num_threads(1)  # the tensors here are too small to gain from more
 # %% [markdown]
 # ## A market stall
 #
-# In the morning you can stay at home, or set up your stall. Then the weather turns sunny or rainy, on the toss of a coin, and you choose
-# what to sell. That ends the day.
+# In the morning you can stay at home, or set up your stall. Then the weather turns sunny or rainy, with equal
+# probability, and you choose what to sell. That ends the day.
 #
 # | State | Action 0 | Action 1 |
 # |---|---|---|
@@ -145,8 +145,8 @@ print("   ".join(f"{name}: {value:.2f}" for name, value in last.items()))
 #
 # ## Explore
 #
-# The panel hands the program the *true* values and runs one backward pass. A sound program has nothing left to learn there, so for once
-# the gradient that you want is **zero**, up to rounding.
+# The panel gives the program the *true* values and runs one backward pass. A sound program has nothing left to learn
+# there, so in this lesson the gradient that you want is **zero**, up to rounding.
 
 
 # %% tags=["teaching"]
@@ -220,14 +220,15 @@ with diagnose():
 # It calls this a *note*, and not a problem. Some losses are meant to move both sides, such as one that brings two views of an image together.
 # The tool can see that the target has a history. Only you know whether it should.
 #
-# ## Why: a squared error pulls on both ends
+# ## Why: a squared error moves both of its arguments
 #
 # `mse_loss` calls its arguments *input* and *target*, but autograd treats them alike. With $\delta = Q(s, a) - y$,
 #
 # $$\nabla \delta^2 = \underbrace{2\delta\,\nabla Q(s, a)}_{\text{moves the prediction}} \;-\; \underbrace{2\delta\,\nabla y}_{\text{moves the target}}.$$
 #
-# Q-learning keeps only the first term, which is why it is called a *semi-gradient* method. Knowledge should flow from the afternoon back to the morning.
-# With both terms, each error is a spring between two values. Let us see where the springs come to rest.
+# Q-learning keeps only the first term, which is why it is called a *semi-gradient* method. The morning's value should
+# learn from the afternoon's, and not the other way round. With both terms, each error pulls two values toward each
+# other. Let us see where they end.
 
 
 # %% tags=["teaching"]
@@ -245,7 +246,7 @@ def settle(loss_of: Callable[..., Tensor], chance_of_sun: float = 0.5) -> tuple[
 rests = {"Target detached": settle(detached_loss), "Target attached": settle(reported_loss)}
 
 # %% tags=["panel"]
-# Run this cell to draw both resting places.
+# Run this cell to draw where the values end.
 figure, plots = plt.subplots(1, 2, figsize=(10, 4), sharey=True, layout="constrained")
 for plot, (title, (values, loss)) in zip(plots, rests.items(), strict=True):
     morning, is_attached = values[0, 0].item(), title == "Target attached"
@@ -271,22 +272,24 @@ plots[1].legend(loc="center right", frameon=False)
 plt.show()
 
 # %% [markdown]
-# On the left, the morning is pulled up by sunny days and down by rainy ones, and rests at their average. The loss cannot reach zero,
-# because nobody can predict a coin.
+# On the left, the morning is pulled up by sunny days and down by rainy ones, and rests at their average. The loss
+# cannot reach zero, because the weather is random.
 #
 # On the right, the same errors also pull on the afternoons. Half of the mornings pull the sunny value $q$ toward 6, and its own reward
 # pulls it toward 12. They balance where $\tfrac12 (q - 6) + (q - 12) = 0$, at $q = 10$.
 #
-# **The wrong values have the lower loss.** The program has made the weather easier to predict, by pretending that it matters less.
-# Nor would lesson 03's finite differences object: this gradient is the exact slope of the loss. It is the repaired one that they would flag.
+# **The wrong values have the lower loss.** The program has made the weather easier to predict, by making sunny and
+# rainy days look more alike than they are. Lesson 03's finite differences would not find the bug: this gradient is the
+# exact derivative of the loss. They would flag the repaired one instead.
 #
-# ### Is an attached target always fatal?
+# ### Does an attached target always do harm?
 #
 # No. For a given state and action, the expected loss has two parts:
 #
 # $$\mathbb E\,\delta^2 = \big(Q(s, a) - \mathbb E\,y\big)^2 + \operatorname{Var} y.$$
 #
-# The attached loss also descends the second. If the next state is certain, there is no variance to shrink. Change the climate and see.
+# The attached loss also descends the second. If the next state is certain, there is no variance to shrink. Change the
+# chance of sun and see.
 
 # %% tags=["teaching"]
 print("chance of sun   ice cream in the sun: detached  attached")
@@ -295,17 +298,21 @@ for chance in (0.5, 0.8, 1.0):
     print(f"{chance:13.0%}{detached:33.2f}{attached:10.2f}")
 
 # %% [markdown]
-# Under a sky that is always blue, both arrive at 12. Keeping both terms is a method in its own right, called *residual gradient*. So
-# this bug can pass a trial in a deterministic world, and spoil the values in a random one. At our stall the best actions are still ranked
-# first, since their rivals are far behind.
+# When it is always sunny, both reach 12. Keeping both terms is a known method, called *residual gradient*. So this bug
+# can pass a test if the world is deterministic and the network can fit every value exactly, and then give wrong values
+# in a random world. (If two states with different futures must share one value, it does harm in a deterministic world
+# too.) At our stall the best actions are still ranked first, because the other actions earn much less.
 #
-# The panel showed the other harmless case: a target network with parameters of its own, which no optimizer has. The report's two faults
-# need each other to spoil the gradient. Detach anyway, or compute the target under `torch.no_grad()`, which also spares building its graph.
+# The panel showed the other harmless case: a target network with parameters of its own, which no optimizer has. The
+# policy network's gradient is wrong only with both of the report's faults together. Detach anyway, or compute the
+# target under `torch.no_grad()`, which also avoids building its graph.
 #
-# ## When both ends are the same number
+# ## When both sides are the same number
 #
-# PPO weights each action's advantage by the ratio of its new probability to its old one. On the first pass over a batch, the policy has
-# not moved, so the ratio is 1. People [ask](https://github.com/huggingface/trl/issues/2769) how that can teach anything. It can, if only the new one has a history.
+# PPO weights each action's advantage by the ratio of its new probability to its old one. On the first pass over a
+# batch, the policy has not moved, so the ratio is 1. People [ask](https://github.com/huggingface/trl/issues/2769),
+# about the related method GRPO, whether that can be right. It can: if only the new probability has a history, the ratio
+# has a gradient.
 
 # %% tags=["teaching"]
 logits = torch.zeros(2, requires_grad=True)
@@ -345,10 +352,11 @@ def td_loss(policy_net: nn.Module, target_net: nn.Module, batch: Batch) -> Tenso
 
 
 # %% [markdown]
-# ### Exercise 2 · PPO, with a brake
+# ### Exercise 2 · PPO, with a penalty
 #
-# `new` and `old` are log-probabilities of the same actions, and the caller may pass both with their history. `old` is a record of the past,
-# and must get no gradient. `advantages` is plain data. Besides the clipped objective, this loss has a brake, which should pull `new` back toward `old`.
+# `new` and `old` are log-probabilities of the same actions, and the caller may pass both with their history. `old` is a
+# record of the past, and must get no gradient. `advantages` is plain data. Besides the clipped objective, this loss has
+# a penalty, `brake`, which should pull `new` back toward `old`.
 #
 # Its author found that the gradient was zero, and has tried a repair. Finish it.
 
@@ -370,7 +378,7 @@ def ppo_loss(new: Tensor, old: Tensor, advantages: Tensor) -> Tensor:
 
 
 # %% [markdown]
-# ### Exercise 3 · Each the other's target
+# ### Exercise 3 · Each is the other's target
 #
 # A speech codec replaces each `encoded` vector by the nearest row of a `codebook`. Both learn. The first term of the loss should move
 # only the codebook's rows, toward the vectors. The second should move only the vectors, toward their rows, and a quarter as hard.
@@ -396,7 +404,8 @@ def codebook_loss(encoded: Tensor, codebook: Tensor) -> Tensor:
 # `loss_of` is some version of `td_loss`, and every version returns the same value. Your test must return quietly if only the prediction
 # moves. It must raise if any gradient goes through the target, or if the prediction gets none.
 #
-# The test below builds one transition, from state 0 to state 1. Its assertion is too weak, and its transition could not show the fault anyway. Mend both.
+# The test below builds one transition, from state 0 to state 1. Its assertion is too weak, and its transition could not
+# show the fault anyway. Fix both.
 
 
 # %% starter="test_target_stands_still"
@@ -431,8 +440,9 @@ def test_target_stands_still(loss_of: Callable[[nn.Module, nn.Module, Batch], Te
 # %% [markdown]
 # ### In your own words
 #
-# A colleague's Q-learner has one network and no `detach()`. It learns the right values in a maze where every move does what it should.
-# On a slippery floor, its loss is *lower* than that of your detached version. They conclude that the `detach()` is at best needless.
+# A colleague's Q-learner has one network and no `detach()`. It learns the right values in a maze where every move does
+# what it should. On a slippery floor, its loss is *lower* than that of your detached version. They conclude that the
+# `detach()` is useless, or even harmful.
 #
 # Explain both results, and say what you would compare instead of the losses.
 
@@ -448,8 +458,8 @@ def test_target_stands_still(loss_of: Callable[[nn.Module, nn.Module, Batch], Te
 # %% [markdown]
 # ## Payoff
 #
-# Open the stall with your `td_loss`, still on a single network. You are aiming for 12 in the sun and 0 in the rain, and for the *higher* loss.
-# Until you mend exercise 1, the curves lie on top of each other.
+# Open the stall with your `td_loss`, still on a single network. You are aiming for 12 in the sun and 0 in the rain, and
+# for the *higher* loss. Until you fix exercise 1, the curves lie on top of each other.
 
 # %% tags=["payoff"]
 race(
@@ -463,8 +473,8 @@ race(
 #
 # - **Ask of each tensor in a loss: should this move?** If it is a label that a network computed (a TD target, an old log-probability, a
 #   teacher's output), detach it, or compute it under `no_grad`. `eval()` and `clone()` cut nothing.
-# - **A lower loss can be the symptom.** A target that gives way is easier to hit. Check values against a case that you can solve by hand,
-#   and put some chance into it.
+# - **A lower loss can be the symptom.** A target that moves toward the prediction is easier to reach. Check values
+#   against a case that you can solve by hand, and that has random outcomes.
 # - **`target_net = policy_net` copies nothing.** Use `copy.deepcopy`.
 # - **Test for the gradient that should be absent,** on an input where it could appear.
 #

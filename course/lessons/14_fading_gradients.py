@@ -1,8 +1,8 @@
 # ---
 # jupyter:
 #   gradclinic:
-#     title: Gradients that fade to nothing
-#     symptom: The graph is whole, and the gradient is zero or the weights stay put
+#     title: Gradients and updates that become zero
+#     symptom: There is no gradient cut, but the gradient is zero or the weights do not change
 #     minutes: 45
 #     teaches: [dead-activation, underflow, update-rounded-away, multiplied-by-zero]
 #     routes: [general]
@@ -12,18 +12,19 @@
 #       - A small loss term has no effect in float16
 #       - Norm weights are still exactly 1.0 after training in bfloat16
 #     errors: []
-#     in_class: Give each student a different seed for the panel and count the dead networks by a show of hands, before anyone explains them.
+#     in_class: Give each student a different seed for the panel and count how many get a dead network, before anyone explains them.
 # ---
 
 # %% [markdown]
-# # 14 · Gradients that fade to nothing
+# # 14 · Gradients and updates that become zero
 #
 # The tests of a small example project start to fail. A maintainer looks into it, and finds a gradient of zero. The test's network is tiny,
 # and its random initial weights happen to send **only negative numbers into a ReLU**. The maintainer supposes that the seed is used
 # differently now than when the test was written, swaps the ReLU for a sigmoid, and the tests pass.
 #
-# No gradient was cut here. Backward visited every parameter and delivered nothing. We will follow a gradient from the loss to the weights,
-# and see three places where it can be lost on an unbroken graph: in a product, in a number format, and in the update itself.
+# No gradient was cut here. Backward visited every parameter and brought only zeros. We will follow a gradient from the
+# loss to the weights, and see three places where it can be lost on an unbroken graph: in a product, in a number format,
+# and in the update itself.
 #
 # *Retold from the maintainer's reply in [an issue of an AllenNLP example](https://github.com/allenai/allennlp-as-a-library-example/issues/8).
 # The program below is our own.*
@@ -31,7 +32,7 @@
 # After this lesson you can
 #
 # - find the factor that makes a gradient zero: a dead unit, a saturated one, or a weight that starts at zero,
-# - scale a loss so that its gradient survives float16,
+# - scale a loss so that its gradient does not become zero in float16,
 # - tell a gradient that is lost from an update that is rounded away.
 
 # %%
@@ -90,10 +91,11 @@ for seed in range(4):
     print(f"seed {seed}: the error goes from {errors[0]:.2f} to {errors[-1]:.2f}")
 
 # %% [markdown]
-# One program, and it learns or does not as the seed decides. (The error of a stuck run still wobbles, because every batch is new.)
+# One program, and the seed decides whether it learns. (The error of a stuck run still varies, because every batch is
+# new.)
 #
-# **Predict before you go on.** The maintainer put the failure down to the network's small size. You widen our hidden layer from 6 units to
-# 96. How many seeds now start with a gradient of zero?
+# **Predict before you go on.** The maintainer explained the failure by the network's small size. You widen our hidden
+# layer from 6 units to 96. How many seeds now start with a gradient of zero?
 #
 # 1. Almost none.
 # 2. About as many as before.
@@ -174,8 +176,9 @@ with diagnose():
 #
 # $$\frac{\partial L}{\partial f} \cdot f'(z) \cdot \frac{\partial z}{\partial w}.$$
 #
-# However wrong the forecast, that is zero if $f'(z)$ is. A ReLU's slope is zero for every negative $z$. That is harmless while *some* inputs
-# land on the other side. When none does, the unit is **dead**: no gradient passes through it to change the weights that made it so.
+# However wrong the forecast, that is zero if $f'(z)$ is. A ReLU's derivative is zero for every negative $z$. That is
+# harmless while *some* inputs land on the other side. When none does, the unit is **dead**: no gradient passes through
+# it to change the weights that made it so.
 
 # %% tags=["teaching"]
 z = torch.linspace(-6, 6, 600, requires_grad=True)
@@ -189,12 +192,13 @@ for plot, finish in zip(plots, (torch.relu, torch.sigmoid, F.softplus), strict=T
         plot.axvspan(raw.min(), raw.max(), color=colour, alpha=0.7)
         plot.text(raw.mean(), 0.43, f"  seed {seed}  ", color=colour, ha=side)
     plot.set(title=finish.__name__, xlabel="raw output z")
-plots[0].set_ylabel("slope f′(z)")
+plots[0].set_ylabel("derivative f′(z)")
 plt.show()
 
 # %% [markdown]
-# Each coloured band holds the raw outputs of a new network for 500 different inputs. The bands are narrow, so they tend to lie wholly on one
-# side of zero, and the seed tosses a coin for the side. Would a larger network help? Count the dead among 200 new ones:
+# Each coloured band holds the raw outputs of a new network for 500 different inputs. The bands are narrow, so they tend
+# to lie wholly on one side of zero, and the seed decides which side. Would a larger network help? Count the dead among
+# 200 new ones:
 
 # %% tags=["teaching"]
 torch.manual_seed(0)
@@ -205,14 +209,15 @@ for width, relus in ((6, 1), (96, 1), (6, 8)):
     print(f"{width:2} hidden units, then {relus} ReLU: {dead[width, relus]:4.0%} pass back no gradient at all")
 
 # %% [markdown]
-# The answer was 2. Size helps only in the ReLU's own layer, where all the units would have to lose the toss together. A single ReLU at the
-# output is a narrow place in a network of any size.
+# The answer was 2. A wider hidden layer does not help here. More units in the ReLU's own layer do, because all of them
+# would have to start on the negative side. With a single ReLU at the output, all the gradient goes through one unit, in
+# a network of any size.
 #
 # ### Saturation
 #
-# A sigmoid's slope is never zero on paper. But backward computes it from the output $y$, as $y(1-y)$, and $y$ soon rounds to 1. The cell also
-# shows why *small* and *zero* are different complaints. Adam divides by the gradient's own size, so it takes nearly a full step until that
-# size nears its `eps` of $10^{-8}$.
+# In exact arithmetic, a sigmoid's derivative is never zero. But backward computes it from the output $y$, as $y(1-y)$,
+# and for a large input $y$ rounds to 1. The cell also shows why *small* and *zero* are different problems. Adam divides
+# by the gradient's own size, so it takes nearly a full step until that size nears its `eps` of $10^{-8}$.
 
 # %% tags=["teaching"]
 z = torch.tensor([0.0, 5.0, 10.0, 15.0, 17.0], requires_grad=True)
@@ -220,7 +225,7 @@ start = z.detach().clone()
 z.sigmoid().sum().backward()
 Adam([z], lr=0.1).step()
 for value, slope, step in zip(start, z.grad, start - z.detach(), strict=True):
-    print(f"z = {value:2.0f}   slope {slope:7.1e}   Adam's first step {step:.3f}")
+    print(f"z = {value:2.0f}   derivative {slope:7.1e}   Adam's first step {step:.3f}")
 
 # %% [markdown]
 # ### Two factors that wait for each other
@@ -243,9 +248,10 @@ for name, down in {"one at zero": torch.randn(4, 2), "both at zero": torch.zeros
 # %% [markdown]
 # ## Lost in the number format
 #
-# Now let every factor be sound, and their product merely small. [Another report](https://github.com/engichang1467/Open-Rig3R/issues/35) points
-# out that a training script uses `autocast`, which on CUDA defaults to float16, and does not scale its loss. It warns that the gradients of the
-# smaller loss terms can vanish with no error.
+# Now suppose that no factor is zero, but their product is small.
+# [Another report](https://github.com/engichang1467/Open-Rig3R/issues/35) points out that a training script uses
+# `autocast`, which on CUDA defaults to float16, and does not scale its loss. It warns that the gradients of the smaller
+# loss terms can vanish with no error.
 #
 # Where the forward pass is in float16, so is backward. Suppose that our forecaster also draws rain maps, with a mean squared error over
 # 1024 × 32 pixels and a weight of 0.001. The mean and the weight both shrink each pixel's gradient. Here are those gradients, computed in
@@ -279,9 +285,10 @@ plt.show()
 # The report says, as many do, that float16 loses everything below $6 \times 10^{-5}$. That is only where it starts to drop digits. Values
 # **underflow** to zero below $3 \times 10^{-8}$.
 #
-# Multiplying the loss by a constant multiplies every gradient by it, and slides the whole histogram to safety. Divide by that constant
-# afterwards, in float32, and you have the gradient that you wanted. This is **loss scaling**. The other way out is bfloat16, which has the range of
-# float32 and fewer digits than float16. How far is each from the float32 gradient of the layer's weights?
+# Multiplying the loss by a constant multiplies every gradient by it, and moves the whole histogram into float16's
+# range. Divide by that constant afterwards, in float32, and you have the gradient that you wanted. This is **loss
+# scaling**. The other solution is bfloat16, which has the range of float32 and fewer digits than float16. How far is
+# each from the float32 gradient of the layer's weights?
 
 
 # %% tags=["teaching"]
@@ -299,20 +306,22 @@ for weight in (1.0, 1e-3, 1e-5):
     print(f"{weight:<11g}", *(f"{miss:16.2%}" for miss in misses))
 
 # %% [markdown]
-# An error of 100% is a gradient of zero. The middle row is harder to notice: a third of the pixels are lost, but they are the smallest,
-# and the gradient is only a few percent off. `diagnose` reports an underflow only when a parameter's whole gradient is zero. To see a partial one,
-# compare with float32, as we just did.
+# The error of 100% in this table is a gradient of zero. The middle row is harder to notice: a third of the pixels are
+# lost, but they are the smallest, and the gradient is only a few percent off. `diagnose` reports an underflow only when
+# a parameter's whole gradient is zero. To see a partial one, compare with float32, as we just did.
 #
 # Too large a scale pushes the histogram off the other end, to `inf`. So `torch.amp.GradScaler` skips any step that overflows and halves its
 # scale, and doubles the scale after a long run of good steps. You will write the core of it in exercise 2.
 #
 # ## Lost in the update
 #
-# The gradient has arrived whole, and one hazard is left. [A third report](https://github.com/vllm-project/speculators/pull/765) finds that a
-# library's models finish training with their normalization weights still **exactly 1.0**. The weights were stored in bfloat16.
+# The gradient has arrived whole, and one risk is left.
+# [A third report](https://github.com/vllm-project/speculators/pull/765) finds that a library's models finish training
+# with their normalization weights still **exactly 1.0**. The weights were stored in bfloat16.
 #
-# The next bfloat16 below 1 is $1 - 2^{-8} \approx 0.996$. Subtract less than half of that gap, and the result rounds back to 1. Nothing is
-# saved up for the next step. Nearer to zero the numbers lie closer together, so small weights do move, and the model seems to train.
+# The next bfloat16 below 1 is $1 - 2^{-8} \approx 0.996$. Subtract less than half of that gap, and the result rounds
+# back to 1. The lost part is not kept for the next step. Nearer to zero the numbers lie closer together, so small
+# weights do move, and the model seems to train.
 
 # %% tags=["teaching"]
 for dtype in (torch.float32, torch.bfloat16):
@@ -330,11 +339,11 @@ for dtype in (torch.float32, torch.bfloat16):
 #
 # ### Exercise 1 · A forecast that can recover
 #
-# Rewrite `to_millimetres`, which acts on each entry of `raw` by itself. Any function will do if
+# Rewrite `to_millimetres`, which acts on each entry of `raw` by itself. Any function is accepted if
 #
 # - it is never negative, however low `raw` is,
-# - it can forecast a downpour: at `raw = 20` it gives at least 10,
-# - it rises with a slope of at least 0.001 everywhere from `raw = -4` to `raw = 20`, and backward reports its true slope.
+# - it can forecast heavy rain: at `raw = 20` it gives at least 10,
+# - its derivative is at least 0.001 everywhere from `raw = -4` to `raw = 20`, and backward reports its true derivative.
 
 
 # %% starter="to_millimetres"
@@ -406,23 +415,25 @@ def test_all_learn(model: nn.Module, train_step: Callable[[], None]) -> None:
 # %% [markdown]
 # ### In your own words
 #
-# One layer of a model does not learn. A friend says: "Multiply the loss by 65536 and divide the gradients by it afterwards. That cures
-# vanishing gradients." For each of these causes, say whether it would, and why. Then say what you would measure to tell the three apart.
+# One layer of a model does not learn. A friend says: "Multiply the loss by 65536 and divide the gradients by it
+# afterwards. That fixes vanishing gradients." For each of these causes, say whether it would, and why. Then say what
+# you would measure to tell the three apart.
 #
 # 1. The layer feeds a dead ReLU.
 # 2. Its gradient underflows in float16.
 # 3. Its weights are near 1 and stored in bfloat16.
 
 # %% [markdown] written="three_causes" points=2
-# Scaling cures only the second, where the true gradient is not zero and only has to be lifted into float16's range for the length of the
-# backward pass. Behind a dead ReLU the true gradient is zero, and so is any multiple of it. In the third case the gradient is fine, and once it
-# is unscaled the update is as small as before.
+# Scaling fixes only the second, where the true gradient is not zero and only has to be lifted into float16's range for
+# the length of the backward pass. Behind a dead ReLU the true gradient is zero, and so is any multiple of it. In the
+# third case the gradient is fine, and once it is unscaled the update is as small as before.
 #
 # I would look at `.grad` first. If it is not zero and the weights do not change, the update is rounded away. If it is zero, I would run the same
 # batch in float32: an underflow disappears, and a dead unit stays dead.
 #
-# **Rubric.** 1 point: only the underflow is cured, with a reason for each of the other two. 1 point: measurements that separate all three,
-# such as the gradient against the change in the weights, and a run in float32 or a look at the ReLU's inputs.
+# **Rubric.** 1 point: only the underflow is fixed, with a reason for each of the other two. 1 point: measurements that
+# separate all three, such as the gradient against the change in the weights, and a run in float32 or a look at the
+# ReLU's inputs.
 
 # %% [markdown]
 # ## Payoff
@@ -435,14 +446,15 @@ race({"relu": train, "your to_millimetres": lambda device: train_with(to_millime
 # %% [markdown]
 # ## Take away
 #
-# `None` means that backward never came. Zero means that it came with nothing. Look at `.grad` after a few steps, and at whether the weights moved:
+# On a parameter, straight after `backward()`, `None` means that no gradient arrived. Zero means that one arrived, and
+# it is zero. Look at `.grad` after a few steps, and at whether the weights moved:
 #
 # | You see | Suspect | Remedy |
 # |---|---|---|
-# | Zero, also in float32, upstream of an activation | A dead or saturated unit | Move its inputs onto the slope, or use a function that slopes there. |
+# | Zero, also in float32, in the layers before an activation | A dead or saturated unit | Move its inputs to where it is not flat, or use a function that is not flat there. |
 # | Zero for two weights that multiply each other | Both start at zero | Start one at random. |
 # | Zero in float16, and not in float32 | Underflow | Use `GradScaler`, or autocast to bfloat16. |
-# | Not zero, and the weight does not change | The update is rounded away | Store the weights in float32. |
+# | Not zero, and the weight does not change | The update is rounded away, if the optimizer does have the weight (lesson 06) | Store the weights in float32. If they already are, check the learning rate. |
 #
 # PyTorch's docs: [Softplus](https://docs.pytorch.org/docs/stable/generated/torch.nn.Softplus.html),
 # [automatic mixed precision](https://docs.pytorch.org/docs/stable/amp.html) and

@@ -54,12 +54,13 @@ torch.set_num_threads(1)  # the tensors here are too small to gain from more
 # %% [markdown]
 # ## Reproduce it
 #
-# Usually autograd works out every derivative for you. A `Function` is how you take over, for a fast kernel or for code that
-# autograd cannot follow. You write `forward` and `backward`, pass tensors from one to the other through `ctx`, and call it with `apply`.
+# Usually autograd computes every derivative for you. A `Function` lets you do it yourself, for a fast kernel or for
+# code that autograd cannot follow. You write `forward` and `backward`, pass tensors from one to the other through
+# `ctx`, and call it with `apply`.
 #
-# Ours is a small stand-in for CTC. It takes three scores for each *frame* of sound, one for each of three vowels, and returns each
-# frame's cross-entropy. Like many fast losses, it works out the derivative on the way forward. That is the predicted probabilities,
-# minus 1 at the true vowel, and **this formula is correct**.
+# Ours is a small substitute for CTC. It takes three scores for each *frame* of sound, one for each of three vowels, and
+# returns each frame's cross-entropy. Like many fast losses, it computes the derivative in the forward pass. That is the
+# predicted probabilities, minus 1 at the true vowel. The code calls it `slopes`, and **this formula is correct**.
 
 
 # %% tags=["teaching"]
@@ -101,7 +102,7 @@ torch.manual_seed(0)
 try_weights(torch.device("cpu"))
 
 # %% [markdown]
-# The loss obeys the weight, and the gradient does not.
+# The weight changes the loss, and it does not change the gradient.
 #
 # **Predict before you go on.** With a weight of 1, is the gradient right?
 #
@@ -186,7 +187,7 @@ explore(
 )
 
 # %% [markdown]
-# The graph is whole, and no gradient is `None`. **Which line is wrong?** Name it, then ask `diagnose`.
+# There is no gradient cut, and no gradient is `None`. **Which line is wrong?** Name it, then ask `diagnose`.
 
 # %% tags=["teaching"]
 with diagnose():
@@ -197,17 +198,19 @@ with diagnose():
 # %% [markdown]
 # ## Why: `backward` is not asked for your derivative
 #
-# It is asked for the derivative of the *final loss* $L$. Say that your function turns $x$ into $y$. Autograd has already worked back from
-# $L$ to $y$, and hands you the result as `incoming` (the docs call it `grad_output`). You owe it one more step of the chain rule:
+# It is asked for the derivative of the *final loss* $L$. Say that your function turns $x$ into $y$. Autograd has
+# already worked back from $L$ to $y$, and gives you the result as `incoming` (the docs call it `grad_output`). You must
+# do one more step of the chain rule:
 #
 # $$\frac{\partial L}{\partial x_j} = \sum_i \underbrace{\frac{\partial L}{\partial y_i}}_{\texttt{incoming}} \; \frac{\partial y_i}{\partial x_j}.$$
 #
-# A backward that ignores `incoming` acts as if it were all ones, which is to say that $L$ is `y.sum()`. Ours should have been
-# `weight / 64` for each frame. So even with a weight of 1 the gradient was 64 times too large: the mean was lost along with the weight.
+# Our backward ignores `incoming`, and so acts as if it were all ones, as it is when $L$ is `y.sum()`. It should have
+# been `weight / 64` for each frame. So even with a weight of 1 the gradient was 64 times too large: the mean was lost
+# along with the weight.
 #
-# The table of all the $\partial y_i / \partial x_j$ is the *Jacobian*, and there are two ways to fill it in. Nudge input $j$ and watch the
-# outputs: that gives column $j$, from `forward` alone. Or hand `backward` a 1 for output $i$ and 0 for the rest: that gives row $i$.
-# Here are both, for four frames.
+# The table of all the $\partial y_i / \partial x_j$ is the *Jacobian*, and there are two ways to fill it in. Change
+# input $j$ a little and watch the outputs: that gives column $j$, from `forward` alone. Or give `backward` a 1 for
+# output $i$ and 0 for the rest: that gives row $i$. Here are both, for four frames.
 
 
 # %% tags=["teaching"]
@@ -227,7 +230,7 @@ variants = {
     "correct": with_backward(lambda slopes, incoming: slopes * incoming[:, None]),
     "as reported": lambda scores: ReportedLoss.apply(scores, FOUR_LABELS),
     "mean of incoming": with_backward(lambda slopes, incoming: slopes * incoming.mean()),
-    "wrong slopes": with_backward(lambda slopes, incoming: 2 * slopes * incoming[:, None]),
+    "wrong derivative": with_backward(lambda slopes, incoming: 2 * slopes * incoming[:, None]),
     "clamps incoming": with_backward(lambda slopes, incoming: slopes * incoming[:, None].clamp(-1, 1)),
 }
 scores = torch.linspace(0, 9, 12, dtype=torch.float64).cos().reshape(4, 3).requires_grad_()
@@ -249,13 +252,14 @@ for plot, (title, jacobian) in zip(plots, jacobians.items(), strict=True):
     plot.vlines([2.5, 5.5, 8.5], -0.5, 3.5, color="grey", linewidth=0.6)
     plot.hlines([0.5, 1.5, 2.5], -0.5, 11.5, color="grey", linewidth=0.6)
     plot.set_xlabel("three scores for each frame")
-figure.colorbar(image, label="slope", ticks=[-1, 0, 1], pad=0.02)
+figure.colorbar(image, label="derivative", ticks=[-1, 0, 1], pad=0.02)
 plt.show()
 
 # %% [markdown]
-# In truth each loss depends only on its own frame's scores. The reported backward gives the same answer whichever loss you ask about.
-# That answer is the sum of the true rows, which is just what `.sum().backward()` wants. **The commonest quick test is the one that this
-# bug passes.** Averaging `incoming` spreads each true row thinly over all four, and passes it too.
+# In truth each loss depends only on its own frame's scores. The reported backward gives the same answer whichever loss
+# you ask about. That answer is the sum of the true rows, which is just what `.sum().backward()` wants. **The most
+# common quick test is the one that this bug passes.** Averaging `incoming` gives each row a quarter of that sum, and
+# passes it too.
 #
 # ## `gradcheck` compares the two pictures
 #
@@ -279,9 +283,9 @@ with warnings.catch_warnings(record=True, action="always") as caught:
 print("   with the warning:", str(caught[0].message).partition(". ")[0])
 
 # %% [markdown]
-# The first message goes on to print both Jacobians: *numerical* is the measured one, and *analytical* is yours. The second comes from
-# a further test, that zeros in give zeros out. It is the reporter's own experiment. The third is a false alarm: the nudge is $10^{-6}$,
-# and float32 keeps only about seven digits.
+# The first message goes on to print both Jacobians: *numerical* is the measured one, and *analytical* is yours. The
+# second comes from a further test, that zeros in give zeros out. It is the reporter's own experiment. The third is a
+# false alarm: `gradcheck` changes each input by $10^{-6}$, and float32 keeps only about seven digits.
 #
 # Is a backward that passes `gradcheck` right, then? Here are five backward passes and four tests. The first two tests compare a gradient with that of
 # PyTorch's own loss, after a plain sum and after weighting the frames by $3, -2, 0, 0.5$.
@@ -305,9 +309,10 @@ for name, losses_of in variants.items():
     print(f"{name:19}", *(f"{'passes' if passed else 'CAUGHT':11}" for passed in verdicts(losses_of)))
 
 # %% [markdown]
-# By default `gradcheck` builds the Jacobian from zeros and ones, and trusts that backward is linear in `incoming`. A clamp slips through. It also
-# looks only at the point that you give it, so give it inputs in every region that your code treats differently. And it will rightly reject a
-# backward that is wrong on purpose, such as a straight-through estimator.
+# By default `gradcheck` builds the Jacobian from zeros and ones, and trusts that backward is linear in `incoming`. So
+# it misses a clamp. It also looks only at the point that you give it, so give it inputs in every region that your code
+# treats differently. And it will rightly reject a backward that is wrong on purpose, such as a straight-through
+# estimator.
 #
 # `diagnose` notices only a backward whose code never reads `incoming`. **It cannot tell a wrong derivative from a right one.** For that you need a test.
 #
@@ -333,16 +338,17 @@ def loss_after_40_steps(frame_losses: Callable[..., Tensor], kind: type[torch.op
 # %% tags=["teaching"]
 correct = nn.CrossEntropyLoss(reduction="none")
 for kind in (torch.optim.SGD, torch.optim.Adam):
-    reported, mended = (loss_after_40_steps(each, kind, lr=0.02) for each in (ReportedLoss.apply, correct))
-    print(f"{kind.__name__:5} as reported {reported:.3f}   correct {mended:.3f}")
+    reported, fixed = (loss_after_40_steps(each, kind, lr=0.02) for each in (ReportedLoss.apply, correct))
+    print(f"{kind.__name__:5} as reported {reported:.3f}   correct {fixed:.3f}")
 print(f"SGD   correct, with 64 times the learning rate {loss_after_40_steps(correct, torch.optim.SGD, 64 * 0.02):.3f}")
 
 # %% [markdown]
 # To plain SGD the bug was a larger learning rate, and the fix takes that away. Adam divides by the gradient's own recent size, so it
 # hardly notices a factor on the *whole* gradient. It cannot undo a factor on one term of two, as you saw in the panel.
 #
-# The thread does not say why its fix was slower, but this would account for it, and the later pull request does warn that any averaging
-# of the loss now reaches the gradient. After you mend a gradient, tune the learning rate again before you judge the repair.
+# The thread does not say why its fix was slower, but this would account for it, and the later pull request does warn
+# that any averaging of the loss now reaches the gradient. After you fix a gradient, tune the learning rate again before
+# you judge the repair.
 #
 # ## Repair
 #
@@ -350,8 +356,8 @@ print(f"SGD   correct, with 64 times the learning rate {loss_after_40_steps(corr
 #
 # ### Exercise 1 · The reported loss
 #
-# Mend `backward`, for any number of frames and of classes. A caller may go back through the same graph twice, with `retain_graph=True`,
-# so leave both the saved tensor and `incoming` as you found them.
+# Fix `backward`, for any number of frames and of classes. A caller may go back through the same graph twice, with
+# `retain_graph=True`, so leave both the saved tensor and `incoming` as you found them.
 
 
 # %% starter="FrameLoss"
@@ -389,9 +395,9 @@ class FrameLoss(Function):
 #
 # $$y = c \tanh(x / c).$$
 #
-# `signal` has the shape `(samples, channels)`. `ceiling` is learned, and holds one positive number for each channel. This backward does use
-# `incoming`, and `diagnose` finds nothing. Yet one of its two gradients is wrong. Find out which, and mend it.
-# The derivative of $\tanh u$ is $1 - \tanh^2 u$.
+# `signal` has the shape `(samples, channels)`. `ceiling` is learned, and holds one positive number for each channel.
+# This backward does use `incoming`, and `diagnose` finds nothing. Yet one of its two gradients is wrong. Find out
+# which, and fix it. The derivative of $\tanh u$ is $1 - \tanh^2 u$.
 
 
 # %% starter="Limiter"
@@ -427,8 +433,9 @@ class Limiter(Function):
 # %% [markdown]
 # ### Exercise 3 · A fader that never moves
 #
-# Autograd records nothing inside `forward`. It links the result to the tensors that were passed to `apply` as arguments of their own, and
-# to no others: not to those inside a list or a module. (`diagnose` calls this gradient cut `custom-function`.)
+# By default, autograd records nothing inside `forward`. It links the result to the tensors that were passed to `apply`
+# as arguments of their own, and to no others: not to those inside a list or a module. (`diagnose` calls this gradient
+# cut `custom-function`.)
 #
 # `mixer` is a module with a parameter `gain`, one number for each channel of `signal`, whose shape is as in exercise 2. The gradient of
 # `gain` is always `None`. Make `fade` give the right gradients to both `signal` and `gain`, also under `torch.autograd.grad`, and when
@@ -474,8 +481,9 @@ def fade(signal: Tensor, mixer: nn.Module) -> Tensor:
 # `function` is a smooth activation with a hand-written backward. It acts on each entry of a CPU vector, of any length, in float32 or
 # float64. You are not told its formula.
 #
-# Write a test that returns quietly if the backward is right, and raises if it is not. A faulty one may mishandle `incoming` in any of the ways
-# in the table above, or have the wrong slope on only a part of the range from −3 to 3. Such a part is at least 1 wide.
+# Write a test that returns quietly if the backward is right, and raises if it is not. A faulty one may mishandle
+# `incoming` in any of the ways in the table above, or have the wrong derivative on only a part of the range from −3
+# to 3. Such a part is at least 1 wide.
 
 
 # %% starter="test_backward"
@@ -522,12 +530,14 @@ race({"as reported": train, "your FrameLoss": lambda device: train_with(FrameLos
 # %% [markdown]
 # ## Take away
 #
-# - **`backward` returns `incoming` times your derivative,** summed to the shape of each input. Multiply a loss by zero, and its gradient must vanish.
-# - **Autograd checks the number and the shapes of what you return, not that it is the derivative.** Run `gradcheck` in float64, on the unreduced
-#   output, for every input that is learned.
-# - **Whatever needs a gradient must be an argument of `apply`.**
-# - **Second derivatives are a separate promise.** Even the mended `FrameLoss` gets them wrong, because its saved slopes have no history.
-#   If you use `create_graph=True`, run `gradgradcheck` too.
+# - **`backward` returns `incoming` times your derivative,** summed to the shape of each input. If you multiply a loss
+#   by zero, a finite gradient must become zero.
+# - **Autograd checks the number and the shapes of what you return, not that it is the derivative.** It even accepts a
+#   larger shape that the input broadcasts to, and sums it. Run `gradcheck` in float64, on the unreduced output, for
+#   every input that is learned.
+# - **Pass every tensor that needs a gradient as an argument of `apply`.** Autograd links the result to no others.
+# - **Second derivatives need their own test.** Even the fixed `FrameLoss` gets them wrong, because its saved `slopes`
+#   have no history. If you use `create_graph=True`, run `gradgradcheck` too.
 #
 # PyTorch's docs: [Extending torch.autograd](https://docs.pytorch.org/docs/stable/notes/extending.html#extending-torch-autograd) and
 # [Gradcheck mechanics](https://docs.pytorch.org/docs/stable/notes/gradcheck.html).

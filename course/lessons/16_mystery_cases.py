@@ -17,8 +17,8 @@
 # So far, each lesson has told you what kind of bug to look for. Real work starts from less: **it does not learn.** There is no error, there
 # may be several faults, and the line that looks worst may be right.
 #
-# We work one such case together. Then you build three instruments, and deal yourself as many fresh cases as you like. Allow 30 minutes,
-# plus the cases.
+# We work one such case together. Then you write three debugging functions, and generate as many new cases as you like.
+# Allow about 30 minutes, plus the cases.
 #
 # After this lesson you can
 #
@@ -109,9 +109,9 @@ print(f"fit in the first 20 updates: {fits[:20].mean():.2f}   in the last 20 of 
 # | | Question | Measure | If not, suspect |
 # |---|---|---|---|
 # | 1 | Does every weight move? | The weights before and after an update | A weight that no optimizer has (lessons 02, 06), or that gets too little gradient or none (01, 03, 04, 05, 14) |
-# | 2 | Does every term of the loss teach, and teach only what the statement says? | Backward from each term alone | A term with no slope (07), a cut too many or too few (04, 13) |
-# | 3 | Is the gradient the slope of the stated loss? | Central differences of the statement's formula | A partial cut (03), a broadcast (12), a wrong `backward` (15) |
-# | 4 | Is each update made from its own batch's gradient? | What `step()` is given, from the second update on | Gradients that pile up, or are cleared too soon (10) |
+# | 2 | Does every term of the loss train something, and only what the statement says? | Backward from each term alone | A term with no gradient (07), a cut too many or too few (04, 13) |
+# | 3 | Is the gradient the derivative of the stated loss? | Central differences of the statement's formula | A partial cut (03), a broadcast (12), a wrong `backward` (15) |
+# | 4 | Is each update made from its own batch's gradient? | What `step()` is given, from the second update on | Gradients that are never cleared, or cleared too soon (10) |
 # | 5 | What does `diagnose` say? | A few updates, on each device | The line that it names |
 #
 # `diagnose` comes last because it cannot know what you meant. By then you know what needs explaining, and you will notice if its report
@@ -129,10 +129,10 @@ for (name, weight), old in zip(model.named_parameters(), untrained.parameters(),
     print(f"{name:16} gradient {weight.grad.norm():.3f}   moved by {(weight - old).norm():.3f}")
 
 # %% [markdown]
-# `spread` gets a gradient and stays put, so look at the optimizer. That is one fault. But `fit` does not depend on `spread`, so there must be
-# more.
+# `spread` gets a gradient and does not move, so look at the optimizer. That is one fault. But `fit` does not depend on
+# `spread`, so there must be more.
 #
-# ### 2. Which term teaches which layer?
+# ### 2. Which term trains which layer?
 #
 # Adding the terms hides where a gradient came from. So fill in a table from the statement, and then measure the same table, with one
 # backward pass for each term.
@@ -153,7 +153,7 @@ for plot, (title, table) in zip(plots, {"The statement": stated, "The program": 
     plot.pcolormesh(filled, cmap="Blues", vmin=-0.2, vmax=2.5, edgecolors="white", linewidth=4)
     for row, term in enumerate(stated):
         for column, layer in enumerate(layers):
-            text, style = "teaches" if filled[row][column] else "nothing", {}
+            text, style = "trains" if filled[row][column] else "nothing", {}
             if filled[row][column] != (layer in stated[term]):
                 text, style = f"✗ {text}", {"color": "darkred", "weight": "bold"}
             plot.text(column + 0.5, row + 0.5, text, ha="center", va="center", **style)
@@ -164,16 +164,17 @@ for plot, (title, table) in zip(plots, {"The statement": stated, "The program": 
 plt.show()
 
 # %% [markdown]
-# The trunk has the wrong teacher. It moves, so it passed question 1, but nothing tells it which features would make a better guess. One
-# `detach()` is on the wrong head.
+# The wrong term trains the trunk. It moves, so it passed question 1, but nothing tells it which features would make a
+# better guess. One `detach()` is on the wrong head.
 #
-# The table also clears the other one. `miss.detach()` keeps `doubt` away from `mean`, and there the two tables agree.
+# The table also shows that the other one is right. `miss.detach()` keeps `doubt` away from `mean`, and there the two
+# tables agree.
 #
-# ### 3. Is the gradient the slope of the stated loss?
+# ### 3. Is the gradient the derivative of the stated loss?
 #
-# The table shows that a gradient arrives, and not that it is right. Write the loss afresh **from the statement**, because a copy of the
-# program would copy its faults. Take whatever the statement treats as a constant from a copy of the model that you do not nudge. Then
-# measure the slope as in lesson 03, here for one bias of each layer.
+# The table shows that a gradient arrives, and not that it is right. Write the loss again **from the statement**,
+# because a copy of the program would copy its faults. Take whatever the statement treats as a constant from a copy of
+# the model that you do not change. Then measure the derivative as in lesson 03, here for one bias of each layer.
 
 
 # %% tags=["teaching"]
@@ -201,8 +202,8 @@ for name in ("trunk.0.bias", "mean.bias", "spread.bias"):
 #
 # ### 4. Is each update made from its own batch's gradient?
 #
-# A right gradient can still be spoiled between `backward()` and `step()`. Here the loop clears every gradient, calls backward once and steps,
-# so it is sound. When a loop is too long to judge by eye, use the instrument of exercise 3.
+# A right gradient can still be changed between `backward()` and `step()`. Here the loop clears every gradient, calls
+# backward once and steps, so it is sound. When a loop is too long to check by reading, use the function of exercise 3.
 #
 # ### 5. What does `diagnose` say?
 
@@ -272,19 +273,19 @@ explore(
 )
 
 # %% [markdown]
-# The answer was 3. With both calls deleted, `fit` falls to about 0.06, as it does in the repaired program. Yet `spread` never moves, and
-# `doubt` trains both of the layers that it should leave alone. **A good curve does not show that the program is the one you meant.** And
-# since one fault can cover for another, start again at question 1 after each repair.
+# The answer was 3. With both calls deleted, `fit` falls to about 0.06, as it does in the repaired program. Yet `spread`
+# never moves, and `doubt` trains both of the layers that it should leave alone. **A good curve does not show that the
+# program is the one you meant.** And since one fault can hide another, start again at question 1 after each repair.
 #
-# ## Build your instruments
+# ## Write your debugging functions
 #
-# You wrote the instrument for question 3 in lesson 03. Here are those for 1, 2 and 4. Keep each in one function that needs only torch, so
-# that you can paste it anywhere.
+# You wrote the test for question 3 in lesson 03. Here are those for 1, 2 and 4. Keep each in one function that needs
+# only torch, so that you can paste it anywhere.
 #
 # ### Exercise 1 · What did not move?
 #
-# `unmoved` calls `update()` once, and returns the names of the model's parameters in which **no entry changed at all**. Frozen parameters
-# are among them. The starter accuses every parameter of every model.
+# `unmoved` calls `update()` once, and returns the names of the model's parameters in which **no entry changed at all**.
+# Frozen parameters are among them. The starter lists every parameter of every model.
 
 
 # %% starter="unmoved"
@@ -302,13 +303,14 @@ def unmoved(model: nn.Module, update: Callable[[], object]) -> list[str]:
 
 
 # %% [markdown]
-# ### Exercise 2 · Who teaches whom?
+# ### Exercise 2 · Which term trains which parameter?
 #
 # `terms` holds the named terms of a loss, all from **one** forward pass. For each, `taught` lists the names of the parameters whose gradient
 # from that term has an entry other than zero, however small.
 #
-# It will meet broken programs, so it must cope with frozen parameters, and with a term that has no history or is a plain float. It will be
-# called in the middle of an update, so it must leave every `.grad` as it was, and the graph fit for the program's own `backward()`.
+# It will meet broken programs, so it must cope with frozen parameters, and with a term that has no history or is a
+# plain float. It will be called in the middle of an update, so it must leave every `.grad` as it was, and the graph
+# usable for the program's own `backward()`.
 
 
 # %% starter="taught"
@@ -344,8 +346,8 @@ def taught(model: nn.Module, terms: dict[str, Tensor | float]) -> dict[str, list
 # | 1 | not 1 | a multiple of it: clipped, or a sum where a mean was meant |
 # | below 1 | any | something else, such as earlier gradients on top, or only a part of the batch |
 #
-# Rounding changes only about the sixth decimal, so even 0.999 counts as below 1. That holds if both forward passes compute the same
-# thing: with dropout or sampling, set the same seed before each.
+# In float32, rounding changes only about the sixth decimal, so even 0.999 counts as below 1. That holds if both forward
+# passes compute the same thing: with dropout or sampling, set the same seed before each.
 #
 # The starter's hook and arithmetic are right. But it disturbs what it measures: whatever the program left in `.grad`, the step never sees it.
 # Make the update run just as it would without the audit.
@@ -387,7 +389,7 @@ def audit_step(optimizer: Optimizer, loss: Tensor, update: Callable[[], object])
 # A colleague's actor and critic share a trunk, and the critic reads `features.detach()`. They say: "Every weight moves, the reward rises and
 # `diagnose` finds no problem, so that `detach()` is right."
 #
-# Why does none of the three settle it? What would you ask them, and what would you measure? Four sentences will do.
+# Why does none of the three prove it? What would you ask them, and what would you measure? Four sentences are enough.
 
 # %% [markdown] written="is_it_right" points=2
 # The actor's term moves the trunk with or without that `detach()`, so every weight moves either way, and either program may learn.
@@ -400,16 +402,17 @@ def audit_step(optimizer: Optimizer, loss: Tensor, update: Callable[[], object])
 # %% [markdown]
 # ## Payoff: a case of your own
 #
-# `deal()` writes a fresh case beside this notebook: a statement, a program with one to three faults, and a check for each fault. It leans toward
-# the lessons in which your checks failed most. To choose, pass `family=` (`"reinforce"`, `"ppo"`, `"dqn"` or `"vae"`) or `faults=` (1, 2 or 3).
-# The case's solution goes into `mystery_solutions/`, so stay out of there for now.
+# `deal()` writes a fresh case beside this notebook: a statement, a program with one to three faults, and a check for
+# each fault. It prefers the lessons in which your checks failed most. To choose, pass `family=` (`"reinforce"`,
+# `"ppo"`, `"dqn"` or `"vae"`) or `faults=` (1, 2 or 3). The case's solution goes into `mystery_solutions/`, so do not
+# open that folder yet.
 
 # %% tags=["payoff"]
 # To get a case, remove the # from the next line and run this cell. Then put it back, or Run All will deal another.
 # deal()
 
 # %% [markdown]
-# Paste your instruments into the case, below its program, and start like this:
+# Paste your three functions into the case, below its program, and start like this:
 #
 # ```python
 # with second_device().use() as device:
@@ -421,22 +424,22 @@ def audit_step(optimizer: Optimizer, loss: Tensor, update: Callable[[], object])
 #     print(audit_step(trainer.optimizer, trainer.loss(*batch), lambda: trainer.update(batch)))
 # ```
 #
-# - **Hold the first list against the statement.** The instruments cannot see a weight that the model never registered.
+# - **Compare the first list with the statement.** Your functions cannot see a weight that the model never registered.
 # - **For question 2,** call `taught` inside `Trainer.loss`, and give it each term exactly as it stands in the sum.
 # - **If the statement splits the batch,** give `audit_step` the mean of the parts' losses.
 #
 # When the checks pass, or you give up, `debrief()` explains the latest case's faults, with links to their lessons.
 
 # %% tags=["payoff"]
-# To see the faults, remove the # from the next line and run this cell. Then put it back, or it will give your next case away.
+# To see the faults, remove the # from the next line and run this cell. Then put it back, or it will show the faults of your next case.
 # debrief()
 
 # %% [markdown]
 # ## Take away
 #
 # - **Write down what the program should compute.** Without that, you cannot call a `detach()` right or wrong.
-# - **Ask in order:** the weights, the terms, the slope, the update, and then `diagnose`.
-# - **After each repair, start again.** One fault can cover for another.
+# - **Ask in order:** the weights, the terms, the derivative, the update, and then `diagnose`.
+# - **After each repair, start again.** One fault can hide another.
 # - **Stop when the measurements match the statement.** A curve can look good long before that.
 #
 # PyTorch's docs: [torch.autograd.grad](https://docs.pytorch.org/docs/stable/generated/torch.autograd.grad.html),

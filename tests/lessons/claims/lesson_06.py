@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from claims import FLOWING, Diagnosis, Panel, Training
@@ -38,3 +39,14 @@ def momentum_does_not_move_with_the_model(_):
     optimizer.step()
     layer.to(torch.float64)
     assert optimizer.state[layer.weight]["momentum_buffer"].dtype == torch.float32
+
+
+def adam_raises_after_a_change_of_dtype_and_meta_makes_new_objects(_):
+    layer = torch.nn.Linear(1, 1)
+    weight, optimizer = layer.weight, torch.optim.Adam(layer.parameters())
+    layer(torch.ones(1)).backward()
+    optimizer.step()
+    assert layer.to(torch.float64).weight is weight
+    with pytest.raises(RuntimeError, match="dtype"):
+        optimizer.step()
+    assert layer.to("meta").weight is not weight

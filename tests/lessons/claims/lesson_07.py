@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from claims import FLOWING, NONE, ZERO, Diagnosis, Panel
@@ -41,3 +42,8 @@ def a_colder_gumbel_softmax_trades_bias_for_noise(lesson):
     exact, (hot, *_, cold) = float(lines[0].split()[-1]), ([float(x) for x in line.split()] for line in lines[3:])
     assert abs(hot[1] - exact) > 0.1 and abs(cold[1] - exact) < 0.04
     assert cold[2] > 50 * hot[2] and cold[3] > 90
+
+
+def floor_division_has_no_backward(_):
+    with pytest.raises(RuntimeError, match="not implemented"):
+        (torch.tensor(1.3, requires_grad=True) // 1).backward()

@@ -47,3 +47,11 @@ def anomaly_detection_names_the_line_that_saved(_):
         out.sum().backward()
     assert ".relu()" in str(caught[-1].message)
     assert "out += 1" not in str(caught[-1].message)
+
+
+def the_message_names_the_last_writer_of_a_saved_input(_):
+    saved = torch.ones((), requires_grad=True) + 1
+    loss = saved.sin()
+    saved.mul_(2)
+    with pytest.raises(RuntimeError, match="output 0 of Mul"):
+        loss.backward()

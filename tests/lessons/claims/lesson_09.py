@@ -26,3 +26,11 @@ def the_three_maps(lesson):
 def a_chunk_must_hold_a_flip_and_its_echo(lesson):
     first, second, *_ = ([*map(float, re.findall(r"\d\.\d+", line))] for line in lesson.printed("def error_after"))
     assert max(first) < 0.02 and min(second) > 0.1
+
+
+def a_fused_step_is_not_counted(_):
+    weight = torch.ones(1, requires_grad=True)
+    loss = weight.square()
+    loss.backward(retain_graph=True)
+    torch.optim.SGD([weight], lr=0.25, fused=True).step()
+    assert torch.autograd.grad(loss, weight)[0].item() == 1  # no error, and 2w at the new weight

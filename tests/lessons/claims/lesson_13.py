@@ -46,3 +46,18 @@ def finite_differences_accept_the_bug_and_flag_the_repair(lesson):
 
     assert passes(lesson["reported_loss"])
     assert not passes(lesson["td_loss"])
+
+
+def a_shared_value_does_harm_in_a_deterministic_world(_):
+    def afternoons(keep):
+        values = torch.zeros(3, requires_grad=True)  # both mornings, sun, rain
+        optimizer = torch.optim.SGD([values], lr=0.3)
+        for _ in range(200):
+            errors = torch.cat([values[0] - keep(values[1:]), values[1:] - torch.tensor([12, 0])])
+            optimizer.zero_grad()
+            errors.square().mean().backward()
+            optimizer.step()
+        return values[1:].tolist()
+
+    assert afternoons(torch.clone) == pytest.approx([9, 3], abs=0.01)
+    assert afternoons(torch.detach) == pytest.approx([12, 0], abs=0.01)

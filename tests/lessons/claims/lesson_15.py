@@ -31,7 +31,7 @@ def the_table_of_tests(lesson):
         "correct": [True, True, True, True],
         "as reported": [True, False, False, False],
         "mean of incoming": [True, False, False, True],
-        "wrong slopes": [False, False, False, True],
+        "wrong derivative": [False, False, False, True],
         "clamps incoming": [True, False, True, True],
     }
 
