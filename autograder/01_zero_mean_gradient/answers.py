@@ -62,9 +62,9 @@ right(with_baseline(lambda policy, a, r: guess(policy.sample()), "guesses_from_a
 right(with_baseline(lambda policy, a, r: guess(policy.mean) + (r - guess(policy.mean)).mean(), "centres_the_rest"))
 biased(with_baseline(lambda policy, a, r: guess(a), "guesses_from_the_action"))
 biased(with_baseline(lambda policy, a, r: policy.log_prob(a).sum(dim=1).detach(), "subtracts_the_log_prob"))
+biased(with_baseline(lambda policy, a, r: (r + guess(policy.mean)) / 2, "halves_the_advantage"))
 wrong_values = answers.wrong("policy_loss", "wrong-values")
 wrong_values(with_baseline(lambda policy, a, r: policy.mean.sum(dim=1), "leaves_the_baseline_attached"))
-wrong_values(with_baseline(lambda policy, a, r: (r + guess(policy.mean)) / 2, "halves_the_advantage"))
 
 
 @answers.wrong("policy_loss", "not-sampled")

@@ -75,17 +75,27 @@ def has_state_baseline(case: Record, seen: Record, gaussian: Gaussian, noise: Te
     if not all_close(seen["gradients"], fitted):
         return False
     costs = (drawn - case["goals"]).square().sum(dim=1)
+    terms = torch.stack([costs, torch.ones_like(costs)], dim=1)
+    if is_close(terms @ (terms.pinverse() @ factors), factors):
+        return False  # the baseline is a constant, and the caller names those mistakes
     baselines = [costs - factors / scale for scale in (1.0, len(costs) / (len(costs) - 1))]  # or leave-one-out
-    if not (baselines := [each for each in baselines if not depends_on(each, case["goals"] - 1)]):
-        return False
     is_far = (noise.abs() - QUARTILE).sign()
-    if all(depends_on(each, noise) or depends_on(each, is_far) for each in baselines):
+    if all(
+        depends_on(each, noise) or depends_on(each, is_far) or knows_reward(each, drawn - 1, case["goals"] - 1)
+        for each in baselines
+    ):
         raise Mistake(
             "baseline-uses-the-action",
-            "What is subtracted from each reward changes with that row's action, so it biases the gradient. "
-            "A baseline may depend on the state, but not on the action.",
+            "Each row's weight differs from its reward by an amount that changes with that row's action or reward. "
+            "A baseline may depend on the state, but not on those. Is the weight also rescaled, or its sign changed?",
         )
     return True
+
+
+def knows_reward(baseline: Tensor, offsets: Tensor, goal_noise: Tensor) -> bool:
+    """A cost has the term -2 offsets * goal_noise, and only a reward can show that noise. The bound is as below."""
+    factors = (baseline - baseline.mean()).unsqueeze(1) * offsets
+    return bool((factors * goal_noise).sum().abs() > 7 * factors.norm())
 
 
 def depends_on(baseline: Tensor, draws: Tensor) -> bool:
