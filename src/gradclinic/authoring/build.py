@@ -36,7 +36,7 @@ def build(lesson: Lesson) -> None:
             client.execute(cwd=folder, env={**os.environ, mode.BUILDING: "1", ROOT_VARIABLE: str(lesson.root)})
         except (CellExecutionError, DeadKernelError) as error:
             plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-            raise ClinicError(f"The solution of {lesson.name} does not run. Mend its source.\n{plain}") from None
+            raise ClinicError(f"The solution of {lesson.name} does not run. Fix its source.\n{plain}") from None
         private = [folder, sys.prefix, str(lesson.root), str(Path.home()) + os.sep, "ipykernel_"]
     for cell in (cell for cell in solution.cells if cell.cell_type == "code"):
         cell.outputs = _joined(cell.outputs)

@@ -46,7 +46,7 @@ class Course:
                     config.merge(PyFileConfigLoader(CONFIG, path=str(place)).load_config())
                 except Exception as error:
                     cause = describe(error).replace("\n", " ")
-                    raise ClinicError(f"{place / CONFIG} does not run. Mend it: {cause}") from error
+                    raise ClinicError(f"{place / CONFIG} does not run. Fix it: {cause}") from error
         return cls(CourseDirectory(config=config))
 
     def gradebook(self) -> Gradebook:

@@ -82,7 +82,7 @@ def time_in(course: Course, folder: Path) -> datetime | None:
 def doubt_about(error: BadTime, due: datetime | None) -> str:
     """Explains an unreadable time. Returns "" if only the zone is unknown, and the work is on time in every zone."""
     if not isinstance(error, UnknownZone):
-        return f"timestamp.txt holds no time. Mend it or remove it. {error}"
+        return f"timestamp.txt holds no time. Fix it or remove it. {error}"
     if due is None or error.clock + timedelta(hours=12) <= due:
         return ""
     return f"timestamp.txt may be late: {error} Or set c.Exchange.timezone, and grade with --force."

@@ -68,7 +68,7 @@ def penalty_of(config: Config, notebook: Any) -> float | None:
         return None if penalty is None else max(0.0, min(float(penalty), earned))
     except Exception as error:  # the instructor's own code
         cause = describe(error).replace("\n", " ")
-        raise ClinicError(f"The late policy fails for {student}. Mend it in nbgrader_config.py: {cause}") from error
+        raise ClinicError(f"The late policy fails for {student}. Fix it in nbgrader_config.py: {cause}") from error
 
 
 def has_late_policy(config: Config) -> bool:

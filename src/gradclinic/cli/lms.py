@@ -102,7 +102,7 @@ def import_(arguments: argparse.Namespace) -> int:
         print(f"Files not imported: {len(done.left_out)}")
         for name, cause in done.left_out:
             print("".join(char if char.isprintable() else "?" for char in f"  {name}: {cause}."))
-        print(f"Mend the roster and import again, or put each file into {course.submitted(assignment, 'ID')} yourself.")
+        print(f"Fix the roster and import again, or put each file into {course.submitted(assignment, 'ID')} yourself.")
     return int(bool(done.left_out))
 
 

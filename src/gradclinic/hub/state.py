@@ -94,4 +94,4 @@ def read_settings(path: Path) -> Settings:
     try:
         return Settings(**FORMAT.read(path))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ClinicError(f"{path} is damaged ({error}). Mend it, or restore a backup.") from error
+        raise ClinicError(f"{path} is damaged ({error}). Fix it, or restore a backup.") from error
